@@ -1,0 +1,1 @@
+"""A local Temporal and Jaeger, for development, tests and benchmarks."""
