@@ -1,6 +1,7 @@
 """Loopback ports: finding a free one, and checking a chosen one."""
 
 import errno
+import os
 import socket
 
 from .errors import StackError
@@ -19,13 +20,17 @@ def free_port() -> int:
     return port
 
 
-def require_free(port: int, purpose: str) -> None:
-    """Raise `StackError` unless a server could listen on `port`."""
+def require_free(port: int, advice: str) -> None:
+    """Raise `StackError`, ending in `advice`, unless a server could listen on `port`."""
     try:
         socket.create_server((LOOPBACK, port)).close()
     except OSError as error:
-        problem = "is in use" if error.errno == errno.EADDRINUSE else f"can't be used ({error.strerror})"
-        raise StackError(f"Port {port}, for {purpose}, {problem}.") from None
+        problem = (
+            "is in use"
+            if error.errno == errno.EADDRINUSE
+            else f"can't be used ({os.strerror(error.errno or 0)})"
+        )
+        raise StackError(f"Port {port} {problem}. {advice}") from None
 
 
 def is_listening(port: int) -> bool:

@@ -6,7 +6,7 @@ import os
 import shutil
 import sys
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 from .errors import StackError
@@ -49,9 +49,10 @@ def conda_prefix(packages: Sequence[str], advice: str) -> Path:
         if not complete.exists():
             # An interrupted install may have left half of its files.
             shutil.rmtree(prefix, ignore_errors=True)
-            # On a thread, because the caller's may already run an event loop.
-            with ThreadPoolExecutor(1) as thread:
-                thread.submit(asyncio.run, _install(packages, prefix, advice)).result()
+            # The caller's thread may already run an event loop. Unlike an executor, this pool doesn't
+            # make Ctrl-C wait for the download.
+            with ThreadPool(1) as thread:
+                thread.apply(asyncio.run, [_install(packages, prefix, advice)])
             complete.touch()
     return prefix
 

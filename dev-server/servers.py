@@ -26,7 +26,7 @@ class TemporalServer:
         self.binary = binary
         self.address = f"{LOOPBACK}:{port}"
         self.ui_url = f"http://{LOOPBACK}:{ui_port}" if ui_port else None
-        self._ports = {"Temporal": port, **({"Temporal's UI": ui_port} if ui_port else {})}
+        self._ports = [port, ui_port] if ui_port else [port]
         self._options = ["--ip", LOOPBACK, "--port", str(port), *options]
         self._options += ["--ui-port", str(ui_port)] if ui_port else ["--headless"]
         self._log = log
@@ -49,8 +49,8 @@ class TemporalServer:
 
     def start(self) -> None:
         """Start the server and wait until it answers. After `kill`, it has the same ports and database."""
-        for purpose, port in self._ports.items():
-            require_free(port, purpose)
+        for port in self._ports:
+            require_free(port, "Temporal needs it.")
         command = [str(self.binary), "server", "start-dev", *self._options]
         self.process = Process("Temporal", command, self.environment(), self._log)
         try:
@@ -64,7 +64,7 @@ class TemporalServer:
         self.process.kill()
 
     def _answers(self) -> bool:
-        if not all(map(is_listening, self._ports.values())):
+        if not all(map(is_listening, self._ports)):
             return False
         command = [str(self.binary), "workflow", "count", "--command-timeout", "5s"]
         return subprocess.run(command, env=self.environment(), capture_output=True).returncode == 0
@@ -124,10 +124,10 @@ def jaeger_server(
     directory = _make_directory(directory)
     binary = jaeger_binary()
     ui_port, otlp_port = ui_port or free_port(), otlp_port or free_port()
-    require_free(ui_port, "Jaeger's UI")
-    require_free(otlp_port, "OTLP")
     ui, otlp = f"{LOOPBACK}:{ui_port}", f"{LOOPBACK}:{otlp_port}"
     ports = [ui_port, otlp_port]
+    for port in ports:
+        require_free(port, "Jaeger needs it.")
 
     with ExitStack() as cleanup:
         if binary.name == "jaeger":
