@@ -40,6 +40,11 @@ make_venv() {
     fi
 }
 
+pip_install() {
+    # setuptools warns at length that build/ must be kept, but set_up restores it.
+    "$venv/bin/python" -W 'ignore:Editable installation' -m pip install --quiet --disable-pip-version-check "$@"
+}
+
 package_files() {
     find . \( -name '.?*' -o -path ./build -o -path ./tests -o -path ./examples -o -path ./benchmarks \
         -o -path "./${venv#"$root"/}" \) -prune -o -name '*.py' -print | LC_ALL=C sort
@@ -61,9 +66,8 @@ $files" ]; then
     echo "Installing flowpost" >&2
     rm -f build/.linked-files
     # --group needs pip 25.1.
-    "$venv/bin/python" -m pip install --quiet --disable-pip-version-check 'pip>=25.1'
-    "$venv/bin/python" -m pip install --quiet --disable-pip-version-check \
-        --config-settings editable_mode=strict "$@"
+    pip_install 'pip>=25.1'
+    pip_install --config-settings editable_mode=strict "$@"
     printf '%s\n' "$requirements" >"$requirements_stamp"
     printf '%s\n' "$files" >build/.linked-files
 )
