@@ -1,0 +1,1 @@
+"""What users write against, and the records that cross the layers."""

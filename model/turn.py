@@ -1,0 +1,178 @@
+"""One call of one handler: what it reads from a snapshot, and the effects that it gathers.
+
+A turn reads its own writes, and leaves the snapshot alone while it runs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Protocol
+
+from msgspec import Raw
+
+from .effects import Branch, Result
+from .errors import UsageError
+from .jobs import Snapshot
+from .limits import PAGE_MESSAGES
+from .policies import Headers, Rules, rules_for
+from .records import Message
+from .values import derive
+
+if TYPE_CHECKING:
+    from .channels import ChannelMessage, Takeable
+    from .fields import Field
+    from .handlers import Handler
+
+ABSENT: Any = object()
+_IMMUTABLE = (str, int, float, bool, bytes, type(None))
+
+
+class Outside(Protocol):
+    """What fields need of the world beyond the turn."""
+
+    def trace(self, message: Message, operation: str) -> Message: ...
+    def write_stream(self, stream: Field, value: Raw) -> None: ...
+    async def read_entity(self, name: str) -> Raw | None: ...
+    async def change_entity(self, name: str, change: Callable[[Raw | None], Raw]) -> Raw: ...
+
+
+class Turn:
+    outside: Outside
+
+    def __init__(self, handler: Handler, snapshot: Snapshot, origin: tuple[str, ...]) -> None:
+        self.handler = handler
+        self.label = handler.label
+        self.snapshot = snapshot
+        self.result = Result()
+        self.consumed: dict[str, list[ChannelMessage[Any]]] = {}
+        self.branch: Branch | None = None
+        self.read_only = handler.kind == "query"
+        self.over = False
+        self._origin = origin
+        self._counts: dict[object, int] = {}
+        self._values: dict[str, tuple[Field, Any]] = {}
+        self._stored: dict[str, Raw] = {}  # of the values that may be changed in place
+        self._reads: set[str] = set()
+        self._written: set[str] = set()
+
+    @property
+    def key(self) -> str:
+        return derive(*self._origin)
+
+    def next_id(self, *scope: str) -> str:
+        """The same on each attempt, for the same call within its scope."""
+        count = self._counts[scope] = self._counts.get(scope, 0) + 1
+        return derive(*self._origin, *scope, count)
+
+    def effects(self, action: str) -> Result:
+        if self.over:
+            raise UsageError(f"{self.label} tried to {action} after its turn had ended. Await that work first.")
+        if self.read_only:
+            raise UsageError(f"{self.label} tried to {action}, but it may only read. Make it an @rpc.")
+        return self.result
+
+    def read(self, cell: str, field: Field, default: Raw | None) -> Any:
+        if cell in self._values:
+            return self._values[cell][1]
+        self._reads.add(cell)
+        raw = self.snapshot.cells.get(cell, default)
+        value = ABSENT if raw is None else field.codec.decode(raw, f"The stored value of {field.label}")
+        if raw is not None and type(value) not in _IMMUTABLE:
+            self._stored[cell] = raw
+        self._values[cell] = (field, value)
+        return value
+
+    def write(self, cell: str, field: Field, value: Any) -> None:
+        self.effects("write an attribute")
+        self._values[cell] = (field, value)
+        self._written.add(cell)
+
+    def cell_keys(self, prefix: str) -> list[str]:
+        self._reads.add(prefix)
+        present = dict.fromkeys(self.snapshot.cells, True)
+        present.update((cell, value is not ABSENT) for cell, (_, value) in self._values.items())
+        return [cell[len(prefix) :] for cell, there in present.items() if there and cell.startswith(prefix)]
+
+    def collect_writes(self) -> None:
+        for cell, (field, value) in self._values.items():
+            if value is ABSENT:
+                if cell in self._written:
+                    self.result.erased.append(cell)
+            elif cell in self._written:
+                self.result.writes[cell] = field.codec.encode(value, field.label)
+            elif cell in self._stored:
+                raw, stored = field.codec.encode(value, field.label), self._stored[cell]
+                # What was stored may be in another form, as when its model has since gained a field.
+                if raw != stored and raw != field.codec.encode(field.codec.decode(stored, cell), cell):
+                    self.effects("change an attribute in place").writes[cell] = raw
+        self.result.reads = sorted(self._reads)
+
+    def publish(self, channel: Takeable, value: Any, headers: Headers) -> str:
+        result = self.effects("publish")
+        message = self._message(channel, channel.queue, value, rules_for(type(value), headers))
+        result.publishes.append(message)
+        return message.id
+
+    def report(self, join: Field, value: Any) -> None:
+        result = self.effects("report")
+        if self.branch is None or not self.branch.round.startswith(join.name + "/") or result.report:
+            raise UsageError(
+                f"{self.label} reported to {join.label}, which takes one report from each branch of its fork()"
+            )
+        result.report = self._message(join, self.branch.round, value, rules_for(type(value)))
+
+    def delete(self, queue: str, id: str) -> None:
+        result = self.effects("delete a message")
+        own = [message for message in result.publishes if (message.name, message.id) == (queue, id)]
+        if own:
+            result.publishes.remove(own[0])
+        elif (queue, id) not in result.deletes:
+            result.deletes.append((queue, id))
+
+    def size(self, queue: str) -> int:
+        stored = self.snapshot.sizes.get(queue, 0)
+        page = self.snapshot.pages.get(queue, [])
+        known = {message.id for message in page} if len(page) == stored else None
+        deleted = sum(name == queue and (known is None or id in known) for name, id in self.result.deletes)
+        return max(stored - deleted, 0) + sum(message.name == queue for message in self.result.publishes)
+
+    def queue_keys(self, prefix: str) -> list[str]:
+        stored = (name for name, size in self.snapshot.sizes.items() if size)
+        names = dict.fromkeys([*stored, *(message.name for message in self.result.publishes)])
+        deleted = {name for name, _ in self.result.deletes}
+        return [n[len(prefix) :] for n in names if n.startswith(prefix) and (n not in deleted or self.size(n))]
+
+    def pending(self, channel: Takeable) -> list[Message]:
+        queue = channel.queue
+        if not any(queue == each.queue or each.queue == channel.name + "/" for each in self.handler.load):
+            decorator = {"step": "step", "event": "on", "close": "on_close"}.get(self.handler.kind, "rpc")
+            raise UsageError(
+                f"{self.label} read {channel.attribute}.pending_messages(), but didn't load it.\n"
+                f"Declare it: @{decorator}(load=[{channel.attribute}])"
+            )
+        return self._page(queue)
+
+    def lay_over_snapshot(self) -> None:
+        """Lets the next turn of the same job see this one's effects."""
+        snapshot, result = self.snapshot, self.result
+        snapshot.cells.update(result.writes)
+        for cell in result.erased:
+            snapshot.cells.pop(cell, None)
+        if not (result.publishes or result.deletes):
+            return
+        for queue in {*(message.name for message in result.publishes), *(name for name, _ in result.deletes)}:
+            size = self.size(queue)
+            if snapshot.loaded:
+                snapshot.pages[queue] = self._page(queue)
+            snapshot.sizes[queue] = size
+
+    def _page(self, queue: str) -> list[Message]:
+        stored = self.snapshot.pages.get(queue, [])
+        page = [message for message in stored if (queue, message.id) not in self.result.deletes]
+        if len(stored) == self.snapshot.sizes.get(queue, 0):
+            page += [message for message in self.result.publishes if message.name == queue]
+        return page[:PAGE_MESSAGES]
+
+    def _message(self, field: Field, queue: str, value: Any, rules: Rules) -> Message:
+        raw = field.codec.encode(value, f"A message for {field.label}")
+        return self.outside.trace(Message(self.next_id(), queue, raw, no_tracing=rules.no_tracing), "send")
