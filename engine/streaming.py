@@ -1,0 +1,58 @@
+"""`checkpoint` and `feed`: callers that wait for the flow's steps to come to a point."""
+
+from __future__ import annotations
+
+from msgspec import Raw
+
+from ..model import limits
+from ..model.errors import LimitExceeded
+from ..model.jobs import Nudge, Nudged
+from ..model.records import Answer, EventStatus, Message, refusal
+from . import receipts
+from .issuing import encode, issue, job_id
+from .state import Checkpoint, Flight, State
+
+
+def under_way(s: State) -> bool:
+    return any(each.phase in ("ready", "running") and each.streamed for each in s.steps.values())
+
+
+def checkpoint(s: State, message: Message) -> None:
+    s.checkpoints.append(Checkpoint(message, {id: -1 for id, each in s.flights.items() if each.streamed}))
+
+
+def landed(s: State, flight: Flight) -> None:
+    for waiting in s.checkpoints:
+        if waiting.flights.pop(flight.id, None) is not None and (flight.void or flight.end == "lost"):
+            waiting.redo = True
+
+
+def nudged(s: State, job: Nudge, outcome: Nudged) -> None:
+    for waiting in s.checkpoints:
+        if not job.cancel and not outcome.more and waiting.flights.get(job.run) == job.seen:
+            del waiting.flights[job.run]
+
+
+def advance(s: State) -> None:
+    over = s.closing and not s.tentative
+    for waiting in s.checkpoints[:]:
+        for id, asked in waiting.flights.items():
+            flight = s.flights[id]
+            # A slow turn needn't be waited for, if its worker says that nothing before it is unstored.
+            slow = flight.worker and not (flight.results or flight.end or flight.void)
+            if slow and asked != flight.seen:
+                waiting.flights[id] = flight.seen
+                issue(s, Nudge(job_id(s), flight.worker, id, seen=flight.seen))
+        if not waiting.flights and not (waiting.redo and (over or under_way(s))):
+            s.checkpoints.remove(waiting)
+            receipts.settle(s, waiting.message, receipts.OK)
+    if s.feeds and (over or not (s.run.rematch or any(each.phase != "waiting" for each in s.steps.values()))):
+        for feed in s.feeds:
+            if feed.bytes > limits.RESPONSE_BYTES:
+                what = "The input was handled, but the notifications to return"
+                text = limits.too_large(what, feed.bytes, limits.RESPONSE_BYTES)
+                answer = refusal(EventStatus.FAILED, LimitExceeded, text)
+            else:
+                answer = Answer(value=Raw(encode(feed.notifications)))
+            receipts.settle(s, feed.message, answer)
+        s.feeds = []
