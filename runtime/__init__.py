@@ -1,0 +1,1 @@
+"""Runs user code, and talks to flows. It knows nothing of Temporal."""
