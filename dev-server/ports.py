@@ -25,11 +25,7 @@ def require_free(port: int, advice: str) -> None:
     try:
         socket.create_server((LOOPBACK, port)).close()
     except OSError as error:
-        problem = (
-            "is in use"
-            if error.errno == errno.EADDRINUSE
-            else f"can't be used ({os.strerror(error.errno or 0)})"
-        )
+        problem = "is in use" if error.errno == errno.EADDRINUSE else f"can't be used ({os.strerror(error.errno or 0)})"
         raise StackError(f"Port {port} {problem}. {advice}") from None
 
 

@@ -67,9 +67,7 @@ async def _install(packages: Sequence[str], prefix: Path, advice: str) -> None:
 
     print(f"Installing {wanted} from conda-forge into {prefix}", file=sys.stderr)
     try:
-        records = await rattler.solve(
-            ["conda-forge"], packages, virtual_packages=rattler.VirtualPackage.detect()
-        )
+        records = await rattler.solve(["conda-forge"], packages, virtual_packages=rattler.VirtualPackage.detect())
         await rattler.install(records, prefix, show_progress=False)
     except SolverError:
         raise StackError(f"conda-forge has no build of {wanted} for this platform. {advice}") from None

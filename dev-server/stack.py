@@ -35,9 +35,7 @@ class Ports(NamedTuple):
     otlp_port: int
 
 
-def run_stack(
-    sources: Sequence[str], *, task_queue: str, reload: bool, directory: Path, ports: Ports
-) -> None:
+def run_stack(sources: Sequence[str], *, task_queue: str, reload: bool, directory: Path, ports: Ports) -> None:
     """Return after Ctrl-C, SIGTERM or SIGHUP. Raise `StackError` if a part can't start or dies."""
     if not sources and not _EXAMPLES.is_dir():
         raise StackError("Name the file, directory or module that holds your flows: flowpost dev flows.py")
@@ -46,9 +44,7 @@ def run_stack(
     with suppress(KeyboardInterrupt), ExitStack() as running:
         running.enter_context(_sole_use_of(directory))
         temporal = running.enter_context(temporal_server(directory, port=ports.port, ui_port=ports.ui_port))
-        jaeger = running.enter_context(
-            jaeger_server(directory, ui_port=ports.jaeger_port, otlp_port=ports.otlp_port)
-        )
+        jaeger = running.enter_context(jaeger_server(directory, ui_port=ports.jaeger_port, otlp_port=ports.otlp_port))
         environment = _worker_environment(temporal, jaeger)
         flows = _describe(sources, environment) if sources else [APPROVAL]
 

@@ -38,9 +38,7 @@ APPROVAL = FlowCommands(
 )
 
 
-def welcome(
-    temporal: TemporalServer, jaeger: JaegerServer, flows: Sequence[FlowCommands], task_queue: str
-) -> str:
+def welcome(temporal: TemporalServer, jaeger: JaegerServer, flows: Sequence[FlowCommands], task_queue: str) -> str:
     lines = [
         "",
         f"Temporal     {temporal.address}",

@@ -229,8 +229,7 @@ def test_printed_commands_keep_a_users_text_as_text(tmp_path, jaeger):
 
 def test_help_imports_neither_temporal_nor_the_stack():
     script = (
-        "import sys, flowpost; before = set(sys.modules); import flowpost.dev.command;"
-        "print(*set(sys.modules) - before)"
+        "import sys, flowpost; before = set(sys.modules); import flowpost.dev.command;print(*set(sys.modules) - before)"
     )
     loaded = set(shell(shlex.join([sys.executable, "-c", script])).split())
     assert "flowpost.dev.command" in loaded
@@ -301,9 +300,7 @@ def report():
     )
     with running_stack(tmp_path, "flows.py") as stack:
         # A worker that answers has finished starting, and so stops in its orderly way.
-        workflow = (
-            f"{shlex.quote(str(temporal_binary()))} workflow --address 127.0.0.1:{stack.ports['--port']}"
-        )
+        workflow = f"{shlex.quote(str(temporal_binary()))} workflow --address 127.0.0.1:{stack.ports['--port']}"
         shell(f"{workflow} start -t flowpost --type Approval -w a1 --input '{{\"amount\": 1}}'")
         shell(f"{workflow} query -w a1 --name flowpost.inspect")
         stack.press_ctrl_c()
@@ -348,9 +345,7 @@ def test_printed_commands_work_whatever_the_users_settings_and_are_traced(tmp_pa
         results = "".join(shell(command, env) for command in stack.commands)
         assert "approved by kim" in results
         assert '"yes"' in results
-        temporal_ui, jaeger_ui = (
-            f"http://127.0.0.1:{stack.ports[o]}" for o in ["--ui-port", "--jaeger-port"]
-        )
+        temporal_ui, jaeger_ui = (f"http://127.0.0.1:{stack.ports[o]}" for o in ["--ui-port", "--jaeger-port"])
         assert temporal_ui in stack.output
         assert jaeger_ui in stack.output
         assert httpx.get(temporal_ui, trust_env=False).is_success

@@ -1,0 +1,1 @@
+"""The Temporal activities. Each hands one kind of job to the runtime."""

@@ -1,0 +1,1 @@
+"""The outside world: Temporal, the in-memory host, OTLP export and the commands."""

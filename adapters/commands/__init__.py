@@ -1,0 +1,1 @@
+"""The `flowpost` commands. They import what they need when they run, so that `--help` is quick."""

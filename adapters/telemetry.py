@@ -1,0 +1,109 @@
+"""OTLP export, set by the standard `OTEL_*` variables."""
+
+from __future__ import annotations
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
+
+from opentelemetry import metrics, trace
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
+from opentelemetry.sdk.resources import SERVICE_NAME, OTELResourceDetector, Resource
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+from ..model.errors import UsageError
+from ..runtime import spans
+
+_PACKAGES = {"grpc": "grpc", "http/protobuf": "http"}
+_SPAN_QUEUE = 32_768  # the default of 2,048 would drop spans in one burst of calls
+_SPAN_DELAY_MILLIS = 1_000
+_FLUSH_SECONDS = 3.0
+_QUIET_SECONDS = 600.0
+
+
+@contextmanager
+def export_telemetry(service_name: str = "flowpost") -> Iterator[list[str]]:
+    """Exports traces and metrics over OTLP within the block, and gives the names of those that it does.
+
+    Each is exported if the environment names an endpoint or an `otlp` exporter for it, and the application
+    hasn't set a provider of its own.
+    """
+    resource = Resource.create({SERVICE_NAME: service_name}).merge(OTELResourceDetector().detect())
+    shutdowns: dict[str, Callable[[], object]] = {}
+    if _wanted("TRACES") and not spans.enabled():
+        tracing = TracerProvider(resource=resource, shutdown_on_exit=False)
+        tracing.add_span_processor(
+            BatchSpanProcessor(
+                _exporter("TRACES", "trace_exporter", "OTLPSpanExporter"),
+                max_queue_size=None if "OTEL_BSP_MAX_QUEUE_SIZE" in os.environ else _SPAN_QUEUE,
+                schedule_delay_millis=None if "OTEL_BSP_SCHEDULE_DELAY" in os.environ else _SPAN_DELAY_MILLIS,
+            )
+        )
+        trace.set_tracer_provider(tracing)
+        shutdowns["traces"] = tracing.shutdown
+    if _wanted("METRICS") and type(metrics.get_meter_provider()).__name__ == "_ProxyMeterProvider":
+        reader = PeriodicExportingMetricReader(_exporter("METRICS", "metric_exporter", "OTLPMetricExporter"))
+        metering = MeterProvider([reader], resource, shutdown_on_exit=False)
+        metrics.set_meter_provider(metering)
+        shutdowns["metrics"] = metering.shutdown
+    quiet = _Quiet()
+    loggers = [
+        each for name in list(logging.root.manager.loggerDict) if _exports(name) for each in [logging.getLogger(name)]
+    ]
+    for logger in loggers if shutdowns else ():
+        logger.addFilter(quiet)
+    try:
+        yield list(shutdowns)
+    finally:
+        # An absent collector would otherwise hold up the exit for as long as the exporter retries.
+        threads = [threading.Thread(target=shutdown, daemon=True) for shutdown in shutdowns.values()]
+        deadline = time.monotonic() + _FLUSH_SECONDS
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join(max(deadline - time.monotonic(), 0))
+
+
+class _Quiet(logging.Filter):
+    """Lets one of the exporters' complaints through now and then, without its traceback."""
+
+    _next = 0.0
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if record.levelno < logging.WARNING:
+            return True
+        if time.monotonic() < self._next:
+            return False
+        self._next, record.exc_info = time.monotonic() + _QUIET_SECONDS, None
+        return True
+
+
+def _exports(logger: str) -> bool:
+    return logger.startswith(("opentelemetry.exporter", "opentelemetry.sdk"))
+
+
+def _setting(signal: str, name: str) -> str:
+    return os.environ.get(f"OTEL_EXPORTER_OTLP_{signal}_{name}") or os.environ.get(f"OTEL_EXPORTER_OTLP_{name}", "")
+
+
+def _wanted(signal: str) -> bool:
+    if os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":
+        return False
+    chosen = os.environ.get(f"OTEL_{signal}_EXPORTER", "")
+    return "otlp" in chosen if chosen else bool(_setting(signal, "ENDPOINT"))
+
+
+def _exporter(signal: str, module: str, name: str) -> Any:
+    # OpenTelemetry's default is HTTP, but 4317 is gRPC's own port.
+    usual = "grpc" if _setting(signal, "ENDPOINT").rstrip("/").endswith(":4317") else "http/protobuf"
+    protocol = _setting(signal, "PROTOCOL").strip() or usual
+    if protocol not in _PACKAGES:
+        raise UsageError(f"OTEL_EXPORTER_OTLP_PROTOCOL is {protocol!r}. Use grpc or http/protobuf.")
+    return getattr(import_module(f"opentelemetry.exporter.otlp.proto.{_PACKAGES[protocol]}.{module}"), name)()

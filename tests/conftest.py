@@ -1,0 +1,48 @@
+import pytest
+from hosts import InMemory, OnTemporal
+from temporalio.client import Client
+
+from flowpost.dev.servers import temporal_server
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """A real Temporal dev server with default settings."""
+    with temporal_server(tmp_path_factory.mktemp("temporal"), persistent=False) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def connection(server):
+    """Connects on first use, in the tests' event loop."""
+    clients = []
+
+    async def connect():
+        if not clients:
+            clients.append(await Client.connect(server.address))
+        return clients[0]
+
+    return connect
+
+
+@pytest.fixture(params=["memory", "temporal", "replaying"])
+def host_kind(request):
+    """`replaying` is Temporal with the workflow cache off, so that every task replays its history."""
+    return request.param, None if request.param == "memory" else request.getfixturevalue("connection")
+
+
+@pytest.fixture
+async def host(host_kind):
+    kind, connect = host_kind
+    options = {"max_cached_workflows": 0} if kind == "replaying" else {}
+    host = OnTemporal(await connect(), **options) if connect else InMemory()
+    yield host
+    await host.close()
+
+
+@pytest.fixture
+async def temporal(connection):
+    """Like `host`, for what only a real server can show."""
+    host = OnTemporal(await connection())
+    yield host
+    await host.close()

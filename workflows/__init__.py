@@ -1,0 +1,1 @@
+"""The Temporal workflows. They drive the engine, and decide nothing."""

@@ -1,0 +1,190 @@
+"""The workflow that hosts a flow, or a courier. Only its queries consult the flow's class."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+from typing import ClassVar
+
+from temporalio import workflow
+from temporalio.common import RawValue
+from temporalio.exceptions import ApplicationError
+
+from ..engine import inspection
+from ..engine.machine import Closed, Engine
+from ..model.definition import Definition
+from ..model.errors import CallFailed, Failure, FlowpostError
+from ..model.jobs import Carried, Job, is_local
+from ..model.limits import MIB
+from ..model.records import Reply, Target
+from ..model.values import derive
+from ..runtime import arrivals, queries
+from . import scheduling, wire
+
+# When a run continues as new. It waits for raw updates until half as much again is used.
+_EVENTS = 4_000
+_GROWTH_BYTES = 8 * MIB
+_UPDATES = 1_200
+_LONGEST_TIMER = 365 * 24 * 3600.0
+
+
+class FlowWorkflow:
+    flow: ClassVar[Definition | None] = None
+
+    def __init__(self, inputs: Sequence[RawValue]) -> None:
+        info, data = workflow.info(), wire.contents(inputs)
+        if (info.continued_run_id or self.flow is None) and data[1:] == [wire.pack(wire.CARRIED).payload.data]:
+            self._engine = Engine.resume(wire.unpack(inputs[0], Carried))
+        else:
+            address = Target(info.workflow_id, info.workflow_type, info.task_queue, info.first_execution_run_id)
+            self._engine = arrivals.start(address, data, workflow.time())
+        self._news = True
+        self._signals = self._updates = self._locals = 0
+        self._continue = self._stopped = False
+        self._replies: dict[str, asyncio.Future[Reply]] = {}
+        self._timer: tuple[float, asyncio.Task[None]] | None = None
+        workflow.set_dynamic_signal_handler(self._signal)
+        workflow.set_dynamic_update_handler(self._update)
+        workflow.set_dynamic_query_handler(self._query)
+
+    async def drive(self) -> RawValue:
+        while True:
+            with suppress(asyncio.CancelledError):
+                await workflow.wait_condition(lambda: self._news)
+            self._touch()
+            if workflow.cancellation_reason() is not None and not self._stopped:
+                self._stopped = True
+                self._engine.stop()
+            self._news = False
+            output = self._engine.advance(workflow.info().get_current_history_length(), self._draining())
+            for ticket, reply in output.replies:
+                self._replies.pop(ticket).set_result(reply)
+            for job in output.jobs:
+                self._locals += is_local(job)
+                scheduling.schedule(job).add_done_callback(partial(self._completed, job))
+            if output.exit:
+                return await self._exit(output.exit)
+            if not self._locals:
+                self._set_timer(output.wake_at)
+                workflow.set_current_details(self._details())
+
+    def _touch(self) -> str:
+        # The seed is recorded, differs between runs, and changes at a reset.
+        epoch = f"{workflow.random_seed():x}"
+        self._engine.set_time(workflow.time(), epoch)
+        self._news = True
+        return epoch
+
+    def _signal(self, name: str, inputs: Sequence[RawValue]) -> None:
+        epoch = self._touch()
+        self._signals += 1
+        if name == wire.CONTINUE:
+            self._continue = True
+        else:
+            id = f"{epoch}-{self._signals}"
+            self._engine.receive(arrivals.read(name, wire.contents(inputs), id, update=False))
+
+    async def _update(self, name: str, inputs: Sequence[RawValue]) -> RawValue:
+        epoch, update, data = self._touch(), workflow.current_update_info(), wire.contents(inputs)
+        assert update is not None
+        self._updates += 1
+        ticket = f"update {epoch}-{self._updates}"
+        batch = arrivals.read(name, data, derive(update.id), update=True)
+        future = self._replies[ticket] = asyncio.get_running_loop().create_future()
+        self._engine.receive(batch, ticket, sum(map(len, data)))
+        reply = await future
+        try:
+            return wire.pack(reply if batch.lane else arrivals.plain_answer(reply.answers[0]))
+        except FlowpostError as error:
+            raise _application_error(error.failure if isinstance(error, CallFailed) else Failure.of(error)) from None
+
+    def _query(self, name: str, inputs: Sequence[RawValue]) -> RawValue:
+        data, run = wire.contents(inputs), workflow.info().run_id
+        try:
+            return wire.pack(queries.answer(self._engine, self.flow, name, data, time.time(), run))
+        except Exception as error:
+            failure = Failure.of(error)
+            raise ApplicationError(str(failure), type=failure.type) from None
+
+    def _completed(self, job: Job, activity: workflow.ActivityHandle[RawValue]) -> None:
+        if activity.cancelled():
+            return  # the workflow is being evicted
+        self._touch()
+        self._locals -= is_local(job)
+        self._engine.complete(job.id, *scheduling.outcome(job, activity))
+
+    def _draining(self) -> bool:
+        info = workflow.info()
+        used = max(
+            info.get_current_history_length() / _EVENTS,
+            (info.get_current_history_size() - self._engine.carried_bytes) / _GROWTH_BYTES,
+            self._updates / _UPDATES,
+            self._continue,
+        )
+        return used >= (1.5 if self._engine.answering_by_hand else 1)
+
+    def _set_timer(self, wake_at: float | None) -> None:
+        if self._timer:
+            at, task = self._timer
+            # One that fires a little early costs less history than a new one each time.
+            if wake_at is not None and wake_at - 60 <= at <= wake_at:
+                return
+            task.cancel()
+            self._timer = None
+        if wake_at is not None:
+            self._timer = wake_at, asyncio.create_task(self._sleep(wake_at))
+
+    async def _sleep(self, until: float) -> None:
+        await workflow.sleep(min(max(until - workflow.time(), 0.001), _LONGEST_TIMER), summary="next deadline")
+        self._timer = None
+        self._touch()
+
+    def _details(self) -> str:
+        state = self._engine.state
+        lines = []
+        for execution in islice(state.steps.values(), 10):
+            view = inspection.step_view(state, execution)
+            doing = f"waits for {view.waits_for}" if view.state == "waiting" else f"is {view.state}"
+            doing += f" after {view.error}" if view.error else ""
+            lines.append(f"- Step **{wire.markdown_text(view.step)}** {wire.markdown_text(doing)}")
+        if len(state.steps) > len(lines):
+            lines.append(f"- and {len(state.steps) - len(lines)} more")
+        return "\n".join(lines) or "No step is active. It serves RPCs and events."
+
+    async def _exit(self, exit: Closed | Carried) -> RawValue:
+        # This resumes within the same activation, so nothing arrives in between.
+        with suppress(asyncio.CancelledError):
+            await workflow.wait_condition(workflow.all_handlers_finished)
+        if isinstance(exit, Carried):
+            workflow.continue_as_new(args=[wire.pack(exit), wire.pack(wire.CARRIED)])
+        workflow.set_current_details("")
+        if exit.farewell:
+            scheduling.schedule(exit.farewell, regular=True)
+        if exit.failure is None:
+            return wire.pack(exit.result)
+        if exit.failure.type == "FlowStopped" and self._stopped:
+            raise asyncio.CancelledError
+        raise _application_error(exit.failure)
+
+
+def _application_error(failure: Failure) -> ApplicationError:
+    return ApplicationError(failure.message or failure.type, type=failure.type, non_retryable=True)
+
+
+def workflow_for(flow: Definition | None) -> type:
+    """The workflow class for a flow type; or with None, for couriers."""
+
+    def __init__(self: FlowWorkflow, inputs: Sequence[RawValue]) -> None:
+        FlowWorkflow.__init__(self, inputs)
+
+    async def run(self: FlowWorkflow, inputs: Sequence[RawValue]) -> RawValue:
+        return await self.drive()
+
+    run.__qualname__ = "Hosted.run"  # the SDK checks that it is no local function
+    members = {"flow": flow, "__init__": workflow.init(__init__), "run": workflow.run(run)}
+    hosted = type("Hosted", (FlowWorkflow,), members)
+    return workflow.defn(name=flow.name if flow else wire.COURIER, sandboxed=False)(hosted)
