@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from temporalio.client import Client as TemporalClient
 from temporalio.envconfig import ClientConfig
+from temporalio.service import PayloadLimitsConfig
 
 from ..model.errors import Unavailable
 from ..model.flow import Flow, definition_of
@@ -20,6 +21,7 @@ from .temporal import TemporalTransport
 In = TypeVar("In")
 Out = TypeVar("Out")
 TASK_QUEUE = "flowpost"
+_NO_SIZE_WARNINGS = PayloadLimitsConfig(payloads_warn_size=0)  # batches and pages are large on purpose
 
 
 class Client:
@@ -48,7 +50,7 @@ async def connect(*, task_queue: str = TASK_QUEUE, profile: str | None = None, *
 
 
 async def connect_temporal(profile: str | None = None, **options: Any) -> TemporalClient:
-    settings: dict[str, Any] = {"target_host": "localhost:7233"}
+    settings: dict[str, Any] = {"target_host": "localhost:7233", "payload_limits": _NO_SIZE_WARNINGS}
     settings |= ClientConfig.load_client_connect_config(profile) | options
     try:
         return await TemporalClient.connect(**settings)

@@ -1,6 +1,7 @@
 import pytest
 from hosts import InMemory, OnTemporal
 from temporalio.client import Client
+from temporalio.service import PayloadLimitsConfig
 
 from flowpost.dev.servers import temporal_server
 
@@ -19,7 +20,7 @@ def connection(server):
 
     async def connect():
         if not clients:
-            clients.append(await Client.connect(server.address))
+            clients.append(await Client.connect(server.address, payload_limits=PayloadLimitsConfig(0)))
         return clients[0]
 
     return connect
@@ -34,7 +35,8 @@ def host_kind(request):
 @pytest.fixture
 async def host(host_kind):
     kind, connect = host_kind
-    options = {"max_cached_workflows": 0} if kind == "replaying" else {}
+    # With no cache, the SDK evicts a workflow in mid-task to make room for a second one.
+    options = {"max_cached_workflows": 0, "max_concurrent_workflow_tasks": 1} if kind == "replaying" else {}
     host = OnTemporal(await connect(), **options) if connect else InMemory()
     yield host
     await host.close()
