@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import inspect
 import logging
 import signal
@@ -55,6 +56,7 @@ async def serve(
 
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop)
+    gc.freeze()  # else every full collection walks through all that was imported
     with export_telemetry() as exported:
         async with flow_worker(client, plugin, task_queue):
             where = f"{client.service_client.config.target_host}, namespace {client.namespace}"

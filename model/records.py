@@ -42,6 +42,9 @@ class EventStatus(StrEnum):
     UNDELIVERED = "undelivered"
 
 
+_TAKEN = frozenset((EventStatus.CONSUMED, EventStatus.FORWARDED, EventStatus.ACCEPTED))
+
+
 class Record(Struct, omit_defaults=True):
     pass
 
@@ -100,7 +103,7 @@ class Message(Record, gc=False):
     @property
     def size(self) -> int:
         """No less than its length as JSON, but for the few that carry addresses."""
-        size = len(self.value) + weight(self.id) + weight(self.name) + len(self.traceparent) + 110
+        size = len(self.value) + weight(self.id + self.name) + len(self.traceparent) + 110
         if self.error:
             size += 2 * weight(self.error.message) + 50
         return size + weight(self.to.id) + 100 if self.to else size
@@ -148,7 +151,7 @@ class Answer(Record):
 
     @property
     def ok(self) -> bool:
-        return self.status in (EventStatus.CONSUMED, EventStatus.FORWARDED, EventStatus.ACCEPTED)
+        return self.status in _TAKEN
 
     @property
     def retryable(self) -> bool:

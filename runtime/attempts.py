@@ -7,7 +7,7 @@ import inspect
 import logging
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -75,11 +75,13 @@ class Attempt:
     async def run(self) -> None:
         token = self._enter()
         try:
-            async with asyncio.timeout(self.handler.timeout) as clock:
-                value = self.body() if self.body else await self.handler.function(self.flow, *self.arguments)
-            self._succeed(value)
+            if self.body:
+                self._succeed(self.body())
+            else:
+                running = self.handler.function(self.flow, *self.arguments)
+                self._succeed(await (running if self.handler.timeout is None else self._in_time(running)))
         except BaseException as error:
-            self.fail(self.timeout_error() if clock.expired() else error)
+            self.fail(error)
         finally:
             self._exit(token)
 
@@ -102,6 +104,13 @@ class Attempt:
         failure = Failure.of(error)
         answer = Answer(EventStatus.ABORTED if aborted else EventStatus.FAILED, error=failure)
         self._end(Result(answer, joined=self.turn.result.joined), error)
+
+    async def _in_time(self, running: Awaitable[Any]) -> Any:
+        try:
+            async with asyncio.timeout(self.handler.timeout) as clock:
+                return await running
+        except TimeoutError as error:
+            raise self.timeout_error() if clock.expired() else error from None
 
     def _succeed(self, value: Any) -> None:
         turn, outreach, label = self.turn, self.outreach, self.handler.label
