@@ -1,5 +1,5 @@
 import pytest
-from hosts import InMemory, OnTemporal
+from hosts import Gate, InMemory, OnTemporal
 from temporalio.client import Client
 from temporalio.service import PayloadLimitsConfig
 
@@ -40,6 +40,14 @@ async def host(host_kind):
     host = OnTemporal(await connect(), **options) if connect else InMemory()
     yield host
     await host.close()
+
+
+@pytest.fixture
+def gate():
+    """Opens at the end, so that a failed test leaves no thread blocked."""
+    gate = Gate()
+    yield gate
+    gate.open()
 
 
 @pytest.fixture

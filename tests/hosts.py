@@ -35,6 +35,20 @@ async def eventually(probe, expected=..., *, timeout=40):
         pause = min(pause * 2, 0.2)
 
 
+async def shows(flow, read, expected=...):
+    """Polls until `read(inspection)` gives `expected` (by default, anything true), and returns that."""
+
+    async def probe():
+        return read(await flow.inspect())
+
+    return await eventually(probe, expected)
+
+
+def states(view):
+    """The steps of an inspection, as (name, state)."""
+    return [(each.step, each.state) for each in view.steps]
+
+
 class Gate:
     """Holds handlers, `def` or `async def`, until the test opens it."""
 
