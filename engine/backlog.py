@@ -11,6 +11,7 @@ from msgspec import Raw
 from ..model.jobs import Drop, Fetch, Fetched, Store
 from ..model.limits import KIB, MIB
 from ..model.records import PREFIX, Message
+from ..model.values import derive
 from . import queues
 from .issuing import encode, has_room, issue, job_id, outstanding
 from .state import Segment, State
@@ -27,20 +28,20 @@ def page_name(s: State, id: str) -> str:
     return f"{PREFIX}page/{s.flow.address.uid}/{id}"
 
 
-def locate(s: State, name: str, id: str) -> bool:
-    """True once the message is in memory or known to be gone. Until then it is looked for."""
-    for segment, message in queues.resident(s, name):
-        if message.id == id:
-            s.run.wanted[segment.key] = True
-            return True
-    searched = s.run.searched.get(f"{name}\n{id}", [])
-    segments = s.queues[name].segments if name in s.queues else []
-    places = [(each.page, each.key) for each in segments if each.messages is None and each.key not in searched]
+def locate(s: State, name: str, ids: list[str]) -> bool:
+    """True once each message is in memory or known to be gone. Until then they are looked for."""
+    stored = [each for each in s.queues[name].segments if each.messages is None] if name in s.queues else []
+    present = queues.ids(s, name)
+    s.run.wanted.update((present[id].key, True) for id in ids if id in present)
+    if all(id in present for id in ids):
+        return True
+    search = f"{name}\n{derive(*ids)}"
+    places = [(each.page, each.key) for each in stored if each.key not in s.run.searched.get(search, ())]
     if not places:
         return True
     s.run.searching = True
-    if not any(job.containing for job in outstanding(s, Fetch)) and not s.run.draining:
-        issue(s, Fetch(job_id(s), list(places[:_SEARCH_PAGES]), id))
+    if not any(job.containing for job in outstanding(s, Fetch)) and not s.run.draining and has_room(s):
+        issue(s, Fetch(job_id(s), list(places[:_SEARCH_PAGES]), ids))
     return False
 
 
@@ -73,7 +74,7 @@ def fetched(s: State, job: Fetch, outcome: Fetched) -> None:
         if segment.messages is not None or (segment.page, segment.key) not in job.places:
             continue
         if messages is None:
-            s.run.searched.setdefault(f"{name}\n{job.containing}", []).append(segment.key)
+            s.run.searched.setdefault(f"{name}\n{derive(*job.containing)}", []).append(segment.key)
         elif (segment.page, segment.key) == job.places[outcome.index]:
             segment.messages = messages
             s.resident_bytes += segment.bytes

@@ -5,13 +5,13 @@ A name that ends in "/" stands for a whole map: as a read, its set of keys; as a
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from msgspec import Raw
 
 from ..model.effects import Result
 from ..model.records import weight
-from .queues import covers
+from .queues import is_map
 from .state import Flight, State
 
 _REMEMBERED = 5_000
@@ -55,8 +55,17 @@ def conflicts(s: State, flight: Flight, result: Result, strict: bool) -> list[st
     return lost
 
 
-def overlap(some: Iterable[str], others: list[str]) -> list[str]:
-    return [a for a in some if any(covers(a, b) or covers(b, a) for b in others)] if others else []
+def overlap(some: Iterable[str], others: Collection[str]) -> list[str]:
+    if not others:
+        return []
+    names = others if isinstance(others, dict) else set(others)
+    return [
+        cell
+        for cell in some
+        if cell in names
+        or cell[: cell.find("/") + 1] in names
+        or (is_map(cell) and any(other.startswith(cell) for other in others))
+    ]
 
 
 def tidy(s: State) -> None:

@@ -71,7 +71,7 @@ def _must_wait(s: State, flight: Flight, result: Result) -> bool:
     # One that holds locks itself runs again instead, or two could wait for each other.
     if changed and not flight.locks and _locked_out(s, flight, changed):
         return True
-    located = [backlog.locate(s, queue, id) for queue, id in result.deletes]  # each, so that all stay in memory
+    located = [backlog.locate(s, *each) for each in result.deletes.items()]  # each, so that all stay in memory
     return not all(located)
 
 

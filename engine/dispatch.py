@@ -36,7 +36,7 @@ def start_steps(s: State) -> float | None:
     """Says when the next retry is due."""
     starting = _STARTING - sum(not flight.worker for flight in s.flights.values())
     # RPCs that have lost a conflict go first.
-    taken = _locked(s) + ([] if s.serial else s.call_tries.conflict)
+    taken = dict.fromkeys(_locked(s) + ([] if s.serial else s.call_tries.conflict))
     wake: float | None = None
     for execution in [each for each in s.steps.values() if each.phase == "ready"]:
         tries = execution.tries
@@ -47,7 +47,7 @@ def start_steps(s: State) -> float | None:
             break
         locks = [*execution.start.locks, *tries.conflict]
         blocked = locks and (chaining(s) or cells.overlap(locks, taken))
-        taken += locks
+        taken.update(dict.fromkeys(locks))
         if not blocked and has_room(s) and (snapshot := _snapshot(s, execution.start.load)):
             starting -= 1
             _start_step(s, execution, snapshot, locks)
@@ -210,7 +210,7 @@ def _ahead(s: State, execution: Execution, most: int, size: int, room: int) -> l
     others = (each for each in s.steps.values() if each.phase != "running" and each is not execution)
     if queue.startswith(PREFIX) or queue.partition("/")[0] in s.outline.keyed:
         return []
-    if any(matching.awaits(other, queue) for other in others) or room < size:
+    if any(queue in matching.awaited(other) for other in others) or room < size:
         return []
     # They are written to history with the job, so send about as many as the last job used.
     most = min(most, max(4, 2 * s.run.followed))

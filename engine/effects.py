@@ -14,9 +14,10 @@ from .state import Execution, State
 
 def overflow(s: State, result: Result) -> Failure | None:
     if result.strict:
-        for queue, id in result.deletes:
-            if not any(message.id == id for _, message in queues.resident(s, queue)):
-                return Failure("MessageNotFound", f"{queue} has no pending message {id!r}")
+        for queue, ids in result.deletes.items():
+            present = queues.ids(s, queue)
+            if missing := [id for id in ids if id not in present]:
+                return Failure("MessageNotFound", f"{queue} has no pending message {missing[0]!r}")
     growth = cells.growth(s, result) + notifications.growth(s, result.notifications)
     failure = notifications.overflow(s, growth, result.notifications, result.sends)
     if result.publishes:
@@ -33,14 +34,14 @@ def apply(s: State, result: Result, id: str, execution: Execution | None = None)
         cells.write(s, cell, value, flight)
     for cell in result.erased:
         cells.write(s, cell, None, flight)
-    for queue, message_id in result.deletes:
-        queues.remove_id(s, queue, message_id)
+    for queue, ids in result.deletes.items():
+        queues.remove_ids(s, queue, ids)
     if result.ends:
         execution = s.steps.get(result.during)
     if execution:
         steps.remove(s, execution)
-    for order in result.cancels:
-        steps.cancel_matching(s, order)
+    if result.cancels:
+        steps.cancel_matching(s, result.cancels)
     for message in result.publishes:
         message.at = s.run.now
         queues.push(s, message.name, message)

@@ -123,11 +123,13 @@ def admitted(s: State, job: Admit, outcome: Admitted) -> None:
 def _can_pass(s: State, message: Message) -> bool:
     if message.kind not in ("delete", "redrive", "discard"):
         return True
-    return not (message.kind == "delete" and dispatch.chaining(s)) and backlog.locate(s, *_subject(message))
+    return not (message.kind == "delete" and dispatch.chaining(s)) and backlog.locate(
+        s, _queue_of(message), [message.about]
+    )
 
 
-def _subject(message: Message) -> tuple[str, str]:
-    return message.name if message.kind == "delete" else DEAD_LETTERS, message.about
+def _queue_of(message: Message) -> str:
+    return message.name if message.kind == "delete" else DEAD_LETTERS
 
 
 def _pass(s: State, message: Message) -> None:
@@ -202,14 +204,14 @@ def _change_entity(s: State, message: Message) -> Answer:
 
 
 def _remove(s: State, order: Message) -> Answer:
-    queue, id = _subject(order)
+    queue, id = _queue_of(order), order.about
     found = next((m for _, m in queues.resident(s, queue) if m.id == id), None)
     if found is None or (order.kind == "delete" and queue.startswith(PREFIX)):
         what = f"{queue} has no pending message" if order.kind == "delete" else "There is no dead letter"
         return refusal(EventStatus.FAILED, MessageNotFound, f"{what} {id!r}")
     if order.kind == "redrive" and found.kind in ("unreadable", "close"):
         return refusal(EventStatus.FAILED, UsageError, f"{id!r} can only be discarded: {found.error}")
-    queues.remove_id(s, queue, id)
+    queues.remove_ids(s, queue, [id])
     if order.kind == "redrive":
         found.error = None
         if found.to:

@@ -143,8 +143,8 @@ class Engine:
             self._late.append((batch, ticket))
         elif ticket and to and to.type not in ("", me.type):
             self._replies.append((ticket, Reply(actual_type=me.type)))
-        elif ticket and to and to.uid not in ("", me.uid):
-            self._replies.append((ticket, Reply(closed=True)))
+        elif to and to.uid not in ("", me.uid):  # for an earlier flow under this id
+            self._replies += [(ticket, Reply(closed=True))] if ticket else []
         elif ticket and (0 < batch.deadline < s.run.now or not batch.messages):
             self._replies.append((ticket, Reply()))
         else:

@@ -35,16 +35,16 @@ def advance(s: State) -> None:
     s.run.rematch = stalled
 
 
-def awaits(execution: Execution, queue: str) -> bool:
-    key = execution.start.key or ""
+def awaited(execution: Execution) -> list[str]:
+    """The queues that an execution's wait may take from."""
     takes = (leaf for leaf in leaves(execution.start.wait) if isinstance(leaf, Take))
-    return any(queue in (take.queue, take.queue + key if queues.is_map(take.queue) else "") for take in takes)
+    return [waits.queue_of(take, execution.start.key) for take in takes]
 
 
 def _offer(s: State) -> bool:
     """One pass. True if some execution must be looked at again, whatever else happens."""
     # A chain may be consuming these already.
-    reserved = [flight.ahead[0].name for flight in s.flights.values() if flight.chain and flight.ahead]
+    reserved = {flight.ahead[0].name for flight in s.flights.values() if flight.chain and flight.ahead}
     pinned = [prepared.result.during for prepared in s.prepared]
     count, oldest = partial(queues.count, s), partial(queues.oldest, s)
     stalled = False
@@ -55,7 +55,7 @@ def _offer(s: State) -> bool:
         if execution.spawned and execution.serves not in s.queues:
             steps.cancel(s, execution)
             continue
-        if start.id in pinned or any(awaits(execution, queue) for queue in reserved):
+        if start.id in pinned or (reserved and not reserved.isdisjoint(awaited(execution))):
             stalled = True
             continue
         assert start.wait is not None
@@ -67,7 +67,7 @@ def _offer(s: State) -> bool:
             if deadline is not None:
                 s.run.next_deadline = min(deadline, s.run.next_deadline or deadline)
         elif (s.held_bytes > _HELD_BYTES and any(each.queue for each in shares)) or not _take(s, execution, shares):
-            reserved += [share.queue for share in shares if share.queue]
+            reserved.update(share.queue for share in shares if share.queue)
             stalled = True
     return stalled
 

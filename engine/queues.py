@@ -121,18 +121,29 @@ def resident(s: State, name: str) -> Iterator[tuple[Segment, Message]]:
             yield segment, message
 
 
-def remove(s: State, name: str, test: Callable[[Message], bool]) -> Message | None:
-    """Removes the first such message among those in memory."""
-    for segment, message in resident(s, name):
-        if test(message):
-            segment.messages = [other for other in segment.messages or () if other is not message]
-            _resize(s, name, segment, -1, -message.size)
-            return message
-    return None
+def ids(s: State, name: str) -> dict[str, Segment]:
+    """Of the messages in memory."""
+    return {message.id: segment for segment, message in resident(s, name)}
 
 
-def remove_id(s: State, name: str, id: str) -> Message | None:
-    return remove(s, name, lambda message: message.id == id)
+def remove(s: State, name: str, test: Callable[[Message], bool]) -> list[Message]:
+    """Removes such messages among those in memory."""
+    removed: list[Message] = []
+    for segment in list(s.queues[name].segments) if name in s.queues else ():
+        parts: dict[bool, list[Message]] = {True: [], False: []}
+        for message in segment.messages or ():
+            parts[test(message)].append(message)
+        if gone := parts[True]:
+            segment.messages = parts[False]
+            removed += gone
+            _resize(s, name, segment, -len(gone), -sum(message.size for message in gone))
+    return removed
+
+
+def remove_ids(s: State, name: str, ids: list[str]) -> list[Message]:
+    """The first message with each id."""
+    left = dict.fromkeys(ids, True)
+    return remove(s, name, lambda message: left.pop(message.id, False))
 
 
 def clear(s: State, name: str) -> None:

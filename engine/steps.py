@@ -127,12 +127,13 @@ def end_round(s: State, name: str) -> None:
             cancel(s, execution)
 
 
-def cancel_matching(s: State, order: Cancel) -> None:
+def cancel_matching(s: State, orders: list[Cancel]) -> None:
+    requeue = {(order.step, order.key, order.siblings): order.requeue for order in reversed(orders)}
     for execution in list(s.steps.values()):
         start = execution.start
-        named = start.step == order.step and order.key in (None, start.key)
-        if named and order.siblings in (None, start.siblings):
-            cancel(s, execution, order.requeue)
+        for name in ((start.step, start.key, None), (start.step, None, start.siblings), (start.step, None, None)):
+            if name in requeue:
+                cancel(s, execution, requeue[name])
 
 
 def cancel(s: State, execution: Execution, requeue: bool = True) -> None:

@@ -39,9 +39,6 @@ class Situation:
     gathers: str = ""
     round: Round | None = None
 
-    def queue(self, take: Take) -> str:
-        return take.queue + self.key if self.key and is_map(take.queue) else take.queue
-
     def deadline(self, leaf: Take | Deadline | Gather) -> float | None:
         if isinstance(leaf, Deadline):
             return self.since + leaf.after if leaf.at is None else leaf.at
@@ -49,8 +46,12 @@ class Situation:
             return None
         if isinstance(leaf, Gather):
             return self.since + leaf.within
-        queue = self.queue(leaf)
+        queue = queue_of(leaf, self.key)
         return self.oldest(queue) + leaf.within if self.count(queue) else None
+
+
+def queue_of(take: Take, key: str | None) -> str:
+    return take.queue + key if key and is_map(take.queue) else take.queue
 
 
 def choose(condition: Condition, at: Situation) -> list[Share] | None:
@@ -78,8 +79,7 @@ def describe(condition: Condition | None, key: str | None = None, nested: bool =
         case Take(queue=queue) if queue.startswith(OUTCOMES):
             return f"the flow {queue.removeprefix(OUTCOMES)}"
         case Take(queue, least, most, within):
-            name = queue + (key or "KEY") if is_map(queue) else queue
-            name = name if keys else name.partition("/")[0]
+            name = queue_of(condition, key) if keys else queue.partition("/")[0]
             if within is not None:
                 return f"{most} messages on {name}, or fewer after {timedelta(seconds=within)}"
             if least == most:
@@ -144,7 +144,7 @@ def _share(leaf: Take | Deadline | Gather, at: Situation, used: dict[str, int]) 
         done = not open_ or (need is not None and (got >= need or got + open_ < need))
         arrived = at.count(at.gathers) - used.get(at.gathers, 0)
         return Share(at.gathers, arrived, arrived, not done) if done or due else None
-    queue = at.queue(leaf)
+    queue = queue_of(leaf, at.key)
     free = at.count(queue) - used.get(queue, 0)
     if free >= leaf.least:
         return Share(queue, leaf.least, leaf.most, elastic=leaf.within is not None)

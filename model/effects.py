@@ -121,7 +121,7 @@ class Result(Record):
     writes: dict[str, Raw] = {}
     erased: list[str] = []
     publishes: list[Message] = []
-    deletes: list[tuple[str, str]] = []
+    deletes: dict[str, list[str]] = {}  # ids, by queue
     strict: bool = False  # a delete that finds nothing fails the turn
     notifications: list[Message] = []
     sends: list[Message] = []

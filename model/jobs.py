@@ -146,11 +146,11 @@ class Store(Record, tag=True):
 
 
 class Fetch(Record, tag=True):
-    """Read a page whole, or one segment of it, or the first of several segments that has a message."""
+    """Read a page whole, or one segment of it, or the first of several segments that has one of some messages."""
 
     id: str
     places: list[tuple[str, int | None]]
-    containing: str = ""
+    containing: list[str] = []
 
 
 class Fetched(Record):

@@ -6,6 +6,7 @@ A turn reads its own writes, and leaves the snapshot alone while it runs.
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import islice
 from typing import TYPE_CHECKING, Any, Protocol
 
 from msgspec import Raw
@@ -54,6 +55,8 @@ class Turn:
         self._stored: dict[str, Raw] = {}  # of the values that may be changed in place
         self._reads: set[str] = set()
         self._written: set[str] = set()
+        self._published: dict[str, dict[str, Message]] = {}  # by queue and id
+        self._deleted: dict[str, dict[str, None]] = {}
 
     @property
     def key(self) -> str:
@@ -93,7 +96,7 @@ class Turn:
         present.update((cell, value is not ABSENT) for cell, (_, value) in self._values.items())
         return [cell[len(prefix) :] for cell, there in present.items() if there and cell.startswith(prefix)]
 
-    def collect_writes(self) -> None:
+    def collect(self) -> None:
         for cell, (field, value) in self._values.items():
             if value is ABSENT:
                 if cell in self._written:
@@ -106,11 +109,14 @@ class Turn:
                 if raw != stored and raw != field.codec.encode(field.codec.decode(stored, cell), cell):
                     self.effects("change an attribute in place").writes[cell] = raw
         self.result.reads = sorted(self._reads)
+        if self._published or self._deleted:
+            self.result.publishes = [message for each in self._published.values() for message in each.values()]
+            self.result.deletes = {queue: list(ids) for queue, ids in self._deleted.items()}
 
     def publish(self, channel: Takeable, value: Any, headers: Headers) -> str:
-        result = self.effects("publish")
+        self.effects("publish")
         message = self._message(channel, channel.queue, value, rules_for(type(value), headers))
-        result.publishes.append(message)
+        self._published.setdefault(message.name, {})[message.id] = message
         return message.id
 
     def report(self, join: Field, value: Any) -> None:
@@ -122,25 +128,19 @@ class Turn:
         result.report = self._message(join, self.branch.round, value, rules_for(type(value)))
 
     def delete(self, queue: str, id: str) -> None:
-        result = self.effects("delete a message")
-        own = [message for message in result.publishes if (message.name, message.id) == (queue, id)]
-        if own:
-            result.publishes.remove(own[0])
-        elif (queue, id) not in result.deletes:
-            result.deletes.append((queue, id))
+        self.effects("delete a message")
+        if not self._published.get(queue, {}).pop(id, None):
+            self._deleted.setdefault(queue, {})[id] = None
 
     def size(self, queue: str) -> int:
-        stored = self.snapshot.sizes.get(queue, 0)
+        stored, deleted = self.snapshot.sizes.get(queue, 0), self._deleted.get(queue, {})
         page = self.snapshot.pages.get(queue, [])
-        known = {message.id for message in page} if len(page) == stored else None
-        deleted = sum(name == queue and (known is None or id in known) for name, id in self.result.deletes)
-        return max(stored - deleted, 0) + sum(message.name == queue for message in self.result.publishes)
+        gone = sum(message.id in deleted for message in page) if len(page) == stored else len(deleted)
+        return max(stored - gone, 0) + len(self._published.get(queue, ()))
 
     def queue_keys(self, prefix: str) -> list[str]:
-        stored = (name for name, size in self.snapshot.sizes.items() if size)
-        names = dict.fromkeys([*stored, *(message.name for message in self.result.publishes)])
-        deleted = {name for name, _ in self.result.deletes}
-        return [n[len(prefix) :] for n in names if n.startswith(prefix) and (n not in deleted or self.size(n))]
+        names = self.snapshot.sizes | self._published
+        return [name[len(prefix) :] for name in names if name.startswith(prefix) and self.size(name)]
 
     def pending(self, channel: Takeable) -> list[Message]:
         queue = channel.queue
@@ -158,9 +158,7 @@ class Turn:
         snapshot.cells.update(result.writes)
         for cell in result.erased:
             snapshot.cells.pop(cell, None)
-        if not (result.publishes or result.deletes):
-            return
-        for queue in {*(message.name for message in result.publishes), *(name for name, _ in result.deletes)}:
+        for queue in {**self._published, **self._deleted}:
             size = self.size(queue)
             if snapshot.loaded:
                 snapshot.pages[queue] = self._page(queue)
@@ -168,9 +166,9 @@ class Turn:
 
     def _page(self, queue: str) -> list[Message]:
         stored = self.snapshot.pages.get(queue, [])
-        page = [message for message in stored if (queue, message.id) not in self.result.deletes]
+        page = [message for message in stored if message.id not in self._deleted.get(queue, ())]
         if len(stored) == self.snapshot.sizes.get(queue, 0):
-            page += [message for message in self.result.publishes if message.name == queue]
+            page += islice(self._published.get(queue, {}).values(), PAGE_MESSAGES)
         return page[:PAGE_MESSAGES]
 
     def _message(self, field: Field, queue: str, value: Any, rules: Rules) -> Message:

@@ -89,8 +89,9 @@ class Attempt:
         token = self._enter()
         try:
             value = self.handler.function(self.flow, *self.arguments)
-            if not self.turn.over:
-                self._succeed(value)
+            if self.turn.over:
+                raise asyncio.CancelledError
+            self._succeed(value)
         except BaseException as error:
             self.fail(error)
         finally:
@@ -132,7 +133,7 @@ class Attempt:
             )
         elif self.output:
             result.answer.value = self.output.encode(value, f"The result of {label}")
-        turn.collect_writes()
+        turn.collect()
         starts = [*result.starts, *result.close.otherwise] if result.close else result.starts
         for start in starts:
             start.traceparent = outreach.cause

@@ -81,11 +81,10 @@ async def read_segment(transport: Transport, page: str, segment: int | None) -> 
 
 
 async def fetch(transport: Transport, job: Fetch) -> Fetched:
+    wanted = set(job.containing)
     for index, place in enumerate(job.places):
         content = await read_segment(transport, *place)
-        if not job.containing or any(
-            message.id == job.containing for message in msgspec.json.decode(content, type=list[Message])
-        ):
+        if not wanted or any(message.id in wanted for message in msgspec.json.decode(content, type=list[Message])):
             return Fetched(content, index)
     return Fetched()
 

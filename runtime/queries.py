@@ -106,6 +106,6 @@ def _call(s: State, flow: Definition | None, name: str, input: Raw, now: float) 
     turn = Turn(handler, Snapshot(s.cells, queues.sizes(s)), (s.flow.address.uid, name))
     instance = instantiate(flow, turn, Context(Outreach(turn, s.flow, None), lambda: now))
     value = handler.function(instance, *handler.signature.arguments(input))
-    turn.collect_writes()
+    turn.collect()
     output = handler.signature.output
     return output.encode(value, f"The result of {handler.label}") if output else NULL
