@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -102,9 +101,7 @@ def recovery(flow: Definition, failed: Start) -> Start | None:
     step = flow.steps[failed.step].recovery
     if step is None:
         return None
-    start = copy.copy(failed)
-    start.id, start.step, start.streamed = derive(failed.id, "recovery"), step.name, False
-    return start
+    return msgspec.structs.replace(failed, step=step.name, streamed=False)
 
 
 @cache

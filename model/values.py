@@ -170,7 +170,11 @@ def _secret_fields(schema: Any, names: list[str]) -> Iterator[str]:
             yield from names
         for key, item in schema.items():
             if key == "fields" and isinstance(item, dict | list) and "type" in schema:
-                fields = item.items() if isinstance(item, dict) else [(f.get("name"), f) for f in item]
+                fields = (
+                    item.items()
+                    if isinstance(item, dict)
+                    else [(f.get("name"), f) for f in item if isinstance(f, dict)]
+                )
                 for name, field in fields:
                     known_as = [name, field.get("validation_alias"), field.get("serialization_alias")]
                     yield from _secret_fields(field, [n for n in known_as if isinstance(n, str)])

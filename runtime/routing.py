@@ -58,7 +58,7 @@ def for_step(session: Session, turn: StepTurn) -> Attempt | Result:
         return Result(Answer(EventStatus.FAILED, error=Failure("UnknownStep", text)), unknown=True)
     if start.planned and not turn.refused and (result := _unloaded(session, step)):
         return result
-    origin = (start.id, *(message.id for message in turn.messages[:1]))
+    origin = (start.id, start.step if turn.failure else "", *(message.id for message in turn.messages[:1]))
     attempt = Attempt(session, step, origin, turn.messages, turn)
     attempt.turn.branch = start.branch
     attempt.outreach.streamed = start.streamed or any(message.streamed for message in turn.messages)
