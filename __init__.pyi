@@ -1,3 +1,4 @@
+from .adapters.blocking import BlockingClient, BlockingHandle, BlockingReference, connect_blocking
 from .adapters.client import Client, connect
 from .adapters.plugin import FlowPlugin
 from .adapters.serving import flow_worker, serve
@@ -56,6 +57,9 @@ __all__ = [
     "Answered",
     "Attribute",
     "AttributeMap",
+    "BlockingClient",
+    "BlockingHandle",
+    "BlockingReference",
     "BranchFailure",
     "CallCycle",
     "CallFailed",
@@ -115,6 +119,7 @@ __all__ = [
     "WrongFlowType",
     "complete_if_empty",
     "connect",
+    "connect_blocking",
     "dead_end",
     "export_telemetry",
     "flow_worker",

@@ -2,17 +2,18 @@
 
 import click
 
+from flowpost.adapters.commands.describing import describe
 from flowpost.adapters.commands.hosting import worker
+from flowpost.adapters.commands.operating import dead_letters, inspect, messages, watch
+from flowpost.adapters.commands.publishing import publish
 from flowpost.dev.command import dev
 
 
-@click.group()
+@click.group(commands=[dev, worker, describe, inspect, messages, dead_letters, watch, publish])
+@click.version_option(package_name="flowpost")
 def main() -> None:
     """Durable flows on Temporal."""
 
-
-main.add_command(worker)
-main.add_command(dev)
 
 if __name__ == "__main__":
     # `python -m flowpost.worker` has every command. The script is the worker itself.

@@ -9,6 +9,7 @@ from pathlib import Path
 from pydantic import BaseModel
 from temporalio.envconfig import ClientConfig
 
+from ..adapters.commands.text import plain, shell_line
 from .servers import JaegerServer, TemporalServer
 
 
@@ -48,10 +49,10 @@ def welcome(temporal: TemporalServer, jaeger: JaegerServer, flows: Sequence[Flow
     program = "temporal" if shutil.which("temporal") else str(temporal.binary)
     connection = _connection_options(temporal.address)
     for flow in flows:
-        lines += ["", f"Try {_quote(flow.flow)} in another terminal:"]
+        lines += ["", f"Try {plain(flow.flow)} in another terminal:"]
         for command in flow.commands:
             words = [program, *_on_queue(command, task_queue), *connection]
-            lines.append("  " + " ".join(map(_quote, words)))
+            lines.append("  " + shell_line(words))
     return "\n".join([*lines, "", "Ctrl-C stops everything.", ""])
 
 
@@ -77,10 +78,3 @@ def _on_queue(command: Sequence[str], task_queue: str) -> list[str]:
     if "--task-queue" in words:
         words[words.index("--task-queue") + 1] = task_queue
     return words
-
-
-def _quote(word: str) -> str:
-    """Quote for a shell, with control characters spelled out so that the terminal doesn't obey them."""
-    if word.isprintable():
-        return shlex.quote(word)
-    return "$'" + "".join(f"\\x{byte:02x}" for byte in os.fsencode(word)) + "'"

@@ -4,27 +4,44 @@ from __future__ import annotations
 
 import click
 
+from .base import Connected, connect, require, sources_argument
 
-@click.command()
-@click.argument("sources", nargs=-1, required=True, metavar="FILE_OR_MODULE...")
-@click.option("--task-queue", default="flowpost", show_default=True)
-@click.option("--shutdown-timeout", default=30.0, show_default=True, help="Seconds for running turns to finish.")
-def worker(sources: tuple[str, ...], task_queue: str, shutdown_timeout: float) -> None:
+
+@click.command(cls=Connected)
+@sources_argument
+@click.option("--task-queue", default="flowpost", show_default=True, help="The task queue to poll.")
+@click.option(
+    "--shutdown-timeout",
+    type=click.FloatRange(0),
+    metavar="SECONDS",
+    default=30.0,
+    show_default=True,
+    help="How long running turns have to finish.",
+)
+@click.option("--reload", is_flag=True, help="Restart when a Python file changes.")
+def worker(sources: tuple[str, ...], task_queue: str, shutdown_timeout: float, reload: bool) -> None:
     """Host every flow in these files, folders or modules."""
     import asyncio
     import logging
+
+    if reload:
+        require("watchfiles", "--reload")
+        from .reloading import keep_running
+
+        return keep_running(sources, [f"--task-queue={task_queue}", f"--shutdown-timeout={shutdown_timeout}"])
+
     from contextlib import AsyncExitStack
 
-    from ...model.errors import FlowpostError
     from .. import serving
-    from ..client import connect_temporal
     from ..sources import flows_in, load
 
+    # Outside the event loop, since a module may run one of its own as it is imported.
+    modules = load(sources)
+    flows = flows_in(modules)
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+
     async def run() -> None:
-        modules = load(sources)
-        flows = flows_in(modules)
-        logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-        client = await connect_temporal()
+        client = await connect()
         async with AsyncExitStack() as stack:
             dependencies = await serving.provided_by(modules, stack)
             await serving.serve(
@@ -35,7 +52,4 @@ def worker(sources: tuple[str, ...], task_queue: str, shutdown_timeout: float) -
                 shutdown_timeout=shutdown_timeout,
             )
 
-    try:
-        asyncio.run(run())
-    except FlowpostError as error:
-        raise click.ClickException(str(error)) from None
+    return asyncio.run(run())
