@@ -102,7 +102,7 @@ def _settle_call(s: State, flight: Flight, result: Result, id: str) -> bool:
         acts = writes or result.starts or result.cancels or result.notifications or result.close
         if call.kind != "close" and _lost(s, flight, result, s.call_tries, bool(acts or result.joined)):
             return False
-        if failure := effects.overflow(s, result):
+        if failure := effects.overflow(s, result, result.ends):
             answer, flight.void = replace(answer, status=EventStatus.FAILED, error=failure), True
     if call.kind == "close":
         return _settle_close(s, flight, answer, Prepared(id, result))
@@ -155,7 +155,7 @@ def _settle_step(s: State, flight: Flight, result: Result, id: str) -> bool:
         if _lost(s, flight, result, execution.tries, strict=False):
             return False
         # The steps after it have acted on a chain's result, and the chain was granted with room for it.
-        if not (flight.chain and result.then is not None) and (failure := effects.overflow(s, result)):
+        if not (flight.chain and result.then is not None) and (failure := effects.overflow(s, result, True)):
             execution.refused, flight.void = failure, True
             return False
         flight.execution = ""

@@ -12,7 +12,8 @@ from .issuing import encode, job_id
 from .state import Execution, State
 
 
-def overflow(s: State, result: Result) -> Failure | None:
+def overflow(s: State, result: Result, ends: bool) -> Failure | None:
+    """`ends`: the turn ends an execution, which makes room for another."""
     if result.strict:
         for queue, ids in result.deletes.items():
             present = queues.ids(s, queue)
@@ -23,7 +24,7 @@ def overflow(s: State, result: Result) -> Failure | None:
     if result.publishes:
         failure = failure or queues.overflow(s, [message.name for message in result.publishes])
     if result.starts:
-        failure = failure or _steps_overflow(s, result.starts)
+        failure = failure or _steps_overflow(s, result.starts, ends)
     return failure
 
 
@@ -103,10 +104,10 @@ def _go_on(s: State, result: Result, execution: Execution | None) -> None:
         request_close(s, close)
 
 
-def _steps_overflow(s: State, starts: list[Start]) -> Failure | None:
-    number, size = len(s.steps) - len(s.serving) + len(starts), s.step_bytes + len(encode(starts))
-    if number > limits.EXECUTIONS + 1:  # the turn's own execution is about to end
-        text = limits.too_large("Unfinished steps", number - 1, limits.EXECUTIONS, "steps")
+def _steps_overflow(s: State, starts: list[Start], ends: bool) -> Failure | None:
+    number, size = len(s.steps) - len(s.serving) + len(starts) - ends, s.step_bytes + len(encode(starts))
+    if number > limits.EXECUTIONS:
+        text = limits.too_large("Unfinished steps", number, limits.EXECUTIONS, "steps")
     elif size > limits.EXECUTION_BYTES:
         text = limits.too_large("The inputs of unfinished steps", size, limits.EXECUTION_BYTES)
     else:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from functools import cache, cached_property, partial
 from typing import Any
 
+import msgspec
 import pydantic_core
 from msgspec import Raw
 from pydantic import PydanticUserError, Secret, SecretBytes, SecretStr, TypeAdapter, ValidationError
@@ -101,10 +102,10 @@ def check_json(data: bytes, what: str, limit: int = VALUE_BYTES, padding: int = 
     if len(data) > limit:
         raise LimitExceeded(too_large(what, len(data), limit))
     try:
-        pydantic_core.from_json(data, allow_inf_nan=False, cache_strings=False)
         if data.count(b"[") + data.count(b"{") > VALUE_DEPTH:
             pydantic_core.from_json(b"[" * padding + data + b"]" * padding, cache_strings=False)
-    except ValueError as error:
+        msgspec.json.decode(data)
+    except (ValueError, msgspec.DecodeError) as error:
         if "recursion" in str(error):
             raise LimitExceeded(f"{what} is nested more than {VALUE_DEPTH} levels deep") from None
         raise InvalidValue(f"{what} is not JSON: {error}") from None

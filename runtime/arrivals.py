@@ -94,6 +94,11 @@ def read_value(data: bytes, what: str) -> Raw:
     return Raw(data)
 
 
+def check_wire(data: bytes, what: str) -> None:
+    """For flowpost's own records, which are larger and deeper than the values in them."""
+    check_json(data, what, _BATCH_BYTES, padding=30)
+
+
 def parse(raw: Raw, kind: type[T], what: str) -> T:
     try:
         return msgspec.json.decode(b"{}" if raw == NULL else raw, type=kind)
@@ -133,7 +138,7 @@ def _operation(message: Message) -> None:
 def _batch(inputs: Sequence[bytes]) -> Batch:
     if len(inputs) != 1:
         raise UsageError(f"{BATCH} is flowpost's own, and takes one input")
-    check_json(inputs[0], "The batch", _BATCH_BYTES, padding=30)
+    check_wire(inputs[0], "The batch")
     batch = parse(Raw(inputs[0]), Batch, BATCH)
     if batch.format > FORMAT:
         raise UsageError(f"The batch has format {batch.format}. Upgrade flowpost on the workers first.")

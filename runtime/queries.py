@@ -23,7 +23,7 @@ from ..model.turn import Turn
 from ..model.values import NULL
 from ..model.views import AnswersRequest, Inspection, Log, LogRequest, PageRequest
 from . import admission
-from .arrivals import parse, read_value
+from .arrivals import check_wire, parse, read_value
 from .context import Context, instantiate
 from .outreach import Outreach
 
@@ -38,6 +38,7 @@ def answer(engine: Engine, flow: Definition | None, name: str, inputs: Sequence[
     if not name.startswith(PREFIX):
         return _call(s, flow, name, read_value(inputs[0] if inputs else b"", "The input"), now)
     argument = Raw(inputs[0].strip() or b"null") if inputs else NULL
+    check_wire(bytes(argument), "The input")
     found: Any
     match name.removeprefix(PREFIX):
         case "inspect":
