@@ -57,6 +57,9 @@ def answer(engine: Engine, flow: Definition | None, name: str, inputs: Sequence[
         case "answers":
             asked = parse(argument, AnswersRequest, name)
             found = receipts.reply(s, asked.lane, asked.seqs)
+        case "lane":
+            mark = s.marks.get(parse(argument, str, name))
+            found = mark.queued if mark else 0
         case "pending":
             found = inspection.pending(s)
         case "entity":

@@ -129,11 +129,15 @@ class FlowReference(Messenger):
         progress: Callable[[int], None] = lambda sent: None,
     ) -> None:
         """Publishes in order. Repeated under the same id, it skips the values that the flow has."""
-        lane = derive("publish", channel, id)
+        lane = _lane(channel, id)
         for start, messages in _batches(channel, values, lane, MIB):
             batch = Batch(FORMAT, messages, self._target, lane)
             await within(self._timeout, self.id, self._post.send_batch(self._target, batch))
             progress(start + len(messages))
+
+    async def count_published(self, channel: str, id: str) -> int:
+        """How many values of a `publish_raw` under this id the flow has."""
+        return await self._post.query(self.id, "lane", _lane(channel, id), int)
 
     async def _messages(self, id: str, queue: str) -> AsyncIterator[Message]:
         after: int | None = 0
@@ -158,6 +162,10 @@ class FlowReference(Messenger):
         if (await self._post.status(self._target)).state == "open":
             return ""
         return (await self._post.query(self.id, "pending", None, Pending)).courier
+
+
+def _lane(channel: str, id: str) -> str:
+    return derive("publish", channel, id)
 
 
 def _batches(channel: str, values: Sequence[Raw], lane: str, size: int) -> Iterator[tuple[int, list[Message]]]:
