@@ -9,9 +9,9 @@ from __future__ import annotations
 from typing import Literal
 
 from ..model import limits
-from ..model.errors import Failure
+from ..model.errors import CallCycle, Failure
 from ..model.jobs import Attach, Run, Snapshot, StepTurn
-from ..model.records import CALLS, ENTITIES, INBOX, PREFIX, Message
+from ..model.records import CALLS, ENTITIES, INBOX, PREFIX, EventStatus, Message, refusal
 from . import cells, groups, matching, queues, receipts, steps
 from .issuing import PAYLOAD_BYTES, encode, has_local_room, has_room, issue, job_id
 from .state import Execution, Flight, State
@@ -148,6 +148,15 @@ def _serve(s: State, call: Message) -> bool:
 
 def _same_transaction(s: State) -> list[Message]:
     transaction = s.prepared[0].transaction
+    assert transaction is not None
+
+    def by_another_way(call: Message) -> bool:
+        other = call.transaction
+        return other is not None and other != transaction and other.top == transaction.top
+
+    for call in queues.remove(s, CALLS, by_another_way):
+        text = f"{s.flow.address.id} has already joined this transaction through another flow"
+        receipts.settle(s, call, refusal(EventStatus.FAILED, CallCycle, text))
     return [call for _, call in queues.resident(s, CALLS) if call.transaction == transaction][:1]
 
 

@@ -7,8 +7,8 @@ from msgspec import Raw
 from ..model import limits
 from ..model.errors import LimitExceeded
 from ..model.jobs import Nudge, Nudged
-from ..model.records import Answer, EventStatus, Message, refusal
-from . import receipts
+from ..model.records import CALLS, Answer, EventStatus, Message, refusal
+from . import queues, receipts
 from .issuing import encode, issue, job_id
 from .state import Checkpoint, Flight, State
 
@@ -46,7 +46,7 @@ def advance(s: State) -> None:
         if not waiting.flights and not (waiting.redo and (over or under_way(s))):
             s.checkpoints.remove(waiting)
             receipts.settle(s, waiting.message, receipts.OK)
-    if s.feeds and (over or not (s.run.rematch or any(each.phase != "waiting" for each in s.steps.values()))):
+    if s.feeds and (over or _at_rest(s)):
         for feed in s.feeds:
             if feed.bytes > limits.RESPONSE_BYTES:
                 what = "The input was handled, but the notifications to return"
@@ -56,3 +56,12 @@ def advance(s: State) -> None:
                 answer = Answer(value=Raw(encode(feed.notifications)))
             receipts.settle(s, feed.message, answer)
         s.feeds = []
+
+
+def _at_rest(s: State) -> bool:
+    # A call that came before the feed may start the step that takes it. Later ones mustn't starve it.
+    calls = s.flights[s.serial].calls if s.serial else []
+    oldest = calls[0].at if calls else queues.oldest(s, CALLS) if CALLS in s.queues else None
+    if s.run.rematch or (oldest is not None and oldest <= s.feeds[-1].message.at):
+        return False
+    return all(each.phase == "waiting" for each in s.steps.values())

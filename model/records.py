@@ -62,6 +62,7 @@ class Target(Struct, frozen=True, omit_defaults=True):
 class Transaction(Struct, frozen=True):
     id: str
     root: Target
+    top: str  # the outermost transaction, if the root has itself joined one
 
 
 class Notice(Record):

@@ -33,6 +33,7 @@ class Outreach:
         self.cause = flow.traceparent  # of the messages that the turn sends, if it has no span
         self.callers: tuple[str, ...] = ()
         self.place = ""  # in its job, which names the transaction that it may lead
+        self.joins: Transaction | None = None
         self.aborted: Failure | None = None
         self.undecided = 0  # joined sends that have no answer yet
         self._session = session
@@ -43,6 +44,10 @@ class Outreach:
         if self._session is None:
             raise UsageError(f"{self.turn.label} is a query, which can only read its own flow's state")
         return self._session
+
+    @property
+    def transaction(self) -> Transaction:
+        return Transaction(self.place, self.flow.address, self.joins.top if self.joins else self.place)
 
     def trace(self, message: Message, operation: str, kind: str = "send") -> Message:
         spans.end(spans.sending(message, operation, self.flow.address.id, self.context(), kind))
@@ -152,7 +157,7 @@ class Neighbour(Messenger):
             if message.kind == "publish" or outreach.streamed:
                 raise UsageError("JoinTransaction is for send, request and call, outside streamed steps")
             # An aborted turn must leave no receipt, or its next attempt would be taken for a repeat.
-            message.transaction, message.keyed = Transaction(outreach.place, outreach.flow.address), False
+            message.transaction, message.keyed = outreach.transaction, False
             if not any(each.id == to.id for each in joined):
                 joined.append(to)
         await outreach.leave("send")

@@ -119,6 +119,7 @@ def _for_handler(session: Session, handler: Handler, call: Message, arguments: t
         call = replace(call, no_tracing=True)
     attempt = Attempt(session, handler, (call.name, call.id), [call])
     attempt.arguments = arguments
+    attempt.outreach.joins = call.transaction
     attempt.outreach.callers = (*call.callers, session.job.flow.address.id)
     return attempt
 
