@@ -159,7 +159,8 @@ class MemoryHost:
         """Like `run_until_idle`, but a slow handler doesn't hold up the clock."""
         while any(flow.busy for flow in self._flows()):
             try:
-                await asyncio.wait_for(self._transport.change(), _SLOW_SECONDS)
+                async with asyncio.timeout(_SLOW_SECONDS):
+                    await self._transport.change()
             except TimeoutError:
                 return
 

@@ -25,7 +25,8 @@ def advance(s: State) -> float | None:
     """Issues a sweep if one is due, and says when the next is."""
     urgent = [each.transaction.root for each in s.prepared[:1] if each.transaction]
     urgent += [s.flow.address] if s.unconfirmed else []
-    if not (urgent or s.awaited or s.flow.parent):
+    parent = s.flow.parent or s.report_to
+    if not (urgent or s.awaited or parent):
         s.sweep_at = None
     else:
         first, longest = _UNDECIDED if urgent else _RELATIVES
@@ -36,7 +37,7 @@ def advance(s: State) -> float | None:
     if s.sweep_at is not None and s.sweep_at <= s.run.now and has_room(s):
         s.sweep_pause = min(2 * s.sweep_pause, longest)
         s.sweep_at = s.run.now + s.sweep_pause
-        relatives = [s.flow.parent] if s.flow.parent else []
+        relatives = [parent] if parent else []
         issue(s, Sweep(job_id(s), [*urgent, *relatives, *s.awaited.values()], len(urgent), s.run.now))
     elif len(s.marks) + sum(map(len, s.subscriptions.values())) >= max(s.sweep_size, _REMEMBERED):
         _sweep_remembered(s)
@@ -49,7 +50,7 @@ def swept(s: State, job: Sweep, outcome: Swept) -> None:
     for target, peer in found.items():
         if peer.state == "terminated":
             groups.terminated(s, target.id)
-        if peer.state in ("terminated", "missing") and target == s.flow.parent:
+        if peer.state in ("terminated", "missing") and target == (s.flow.parent or s.report_to):
             effects.request_close(s, Close("stopped"))
         if peer.state != "open":
             outbox.unsubscribe(s, target, None)

@@ -147,6 +147,7 @@ _RAISED_AS_THEMSELVES: dict[str, type[FlowpostError]] = {
         FlowTimedOut,
         LimitExceeded,
         MessageNotFound,
+        TransactionAborted,
         UsageError,
     )
 }
