@@ -17,7 +17,7 @@ from .state import Execution, Flight, Prepared, State, Tries
 
 _UNKNOWN_STEP = Backoff(0.5, 2.0, 10.0)
 _CLOSE_ATTEMPTS = 3
-_PAUSE = 0.2  # before a job that no worker began is offered again
+_PAUSE = 0.2  # before a job that was declined or lost is offered again
 _CALM_SECONDS = 1.0
 
 
@@ -238,4 +238,4 @@ def _land(s: State, flight: Flight) -> None:
     if tries and flight.end == "lost":
         tries.attempt += 1
     if tries and flight.end != "done":
-        tries.not_before = s.run.now + (_PAUSE if flight.end == "declined" else 0)
+        tries.not_before = s.run.now + _PAUSE * min(tries.attempt, 25)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import re
 from collections.abc import Callable, Iterator
+from enum import Enum
 from functools import cache, cached_property, partial
 from typing import Any
 
@@ -20,6 +22,7 @@ NULL = Raw(b"null")
 MASK = "**********"
 WHOLE = ""  # among secret fields: the value as a whole
 _BYTES = "$flowpost.bytes"
+_ZONE = re.compile(r"(, fold=1)?, tzinfo=[\w.]+(\([^()]*\))?")
 _PADDING = 201 - VALUE_DEPTH  # pydantic's parser stops at 201 levels
 
 
@@ -90,8 +93,15 @@ class Codec:
         return pydantic_core.to_json(_tag(plain), inf_nan_mode="strings")
 
     def _same(self, copy: Any, value: Any) -> bool:
-        # NaN isn't equal to itself, and nor are instances of classes without __eq__.
-        return bool(copy == value) or (repr(copy) == repr(value) and self._reveal(copy) == self._reveal(value))
+        if copy == value:
+            return not self._loose or _enums_kept(copy, value)
+        # NaN isn't equal to itself; nor are instances without __eq__, or times in an hour that a zone repeats.
+        return _ZONE.sub("", repr(copy)) == _ZONE.sub("", repr(value)) and self._reveal(copy) == self._reveal(value)
+
+    @cached_property
+    def _loose(self) -> bool:
+        """The type leaves room for a value to come back as an equal one of another class."""
+        return bool(re.search(r"'type': '(any|union)'", repr(self._adapter.core_schema)))
 
 
 codec_of: Callable[[Any], Codec] = cache(Codec)
@@ -139,6 +149,17 @@ def _is_small_and_plain(value: str | int) -> bool:
     if isinstance(value, str):
         return len(value) < VALUE_BYTES // 8 and value.isascii()
     return value.bit_length() < 64
+
+
+def _enums_kept(copy: Any, value: Any) -> bool:
+    if isinstance(value, Enum):
+        return type(copy) is type(value)
+    if isinstance(value, dict):
+        return all(_enums_kept(copy[key], item) for key, item in value.items())
+    if isinstance(value, list | tuple):
+        return all(map(_enums_kept, copy, value))
+    fields = getattr(value, "__dict__", {})
+    return all(_enums_kept(getattr(copy, name, item), item) for name, item in fields.items())
 
 
 def _tag(value: Any) -> Any:

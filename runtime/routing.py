@@ -156,10 +156,10 @@ def _collect(session: Session, attempt: Attempt, turn: StepTurn, reports: list[M
     wanted = [leaf.successes for leaf in leaves(turn.start.wait) if isinstance(leaf, Gather)]
     successes = [message for message in reports if not message.error]
     late = successes[wanted[0] :] if wanted and wanted[0] else []
-    collected = attempt.turn.consumed[name] = []
+    collected = attempt.turn.consumed.setdefault(name, [])
     for message in sorted(reports, key=lambda each: each.seq):
         if message.error:
-            collected.append(ChannelMessage[Any](message.id, BranchFailure(message.seq, message.error)))
+            collected.append(ChannelMessage(message.id, BranchFailure(message.seq, message.error)))
         elif message not in late:
             collected.append(ChannelMessage(message.id, join.codec.decode(message.value, join.label)))
 
