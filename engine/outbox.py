@@ -107,6 +107,8 @@ def delivered(s: State, job: Deliver, outcome: Delivered) -> None:
     key = job.to.id + ("\n" if job.batch.messages[0].kind in _DECISIONS else "")
     lane = s.outbox[key]
     lane.job = ""
+    if s.run.will is not None:
+        outcome = Delivered()  # the courier has these messages, and will get the same answers
     pending = {message.seq: message for message in lane.messages}
     # An embedded flow must be stopped, so it gets no more chances with what comes before that.
     stopping = any(message.kind == "stop" for message in lane.messages)

@@ -129,11 +129,18 @@ def end_round(s: State, name: str) -> None:
 
 def cancel_matching(s: State, orders: list[Cancel]) -> None:
     requeue = {(order.step, order.key, order.siblings): order.requeue for order in reversed(orders)}
+
+    def order_for(start: Start) -> bool | None:
+        names = ((start.step, start.key, None), (start.step, None, start.siblings), (start.step, None, None))
+        return next((requeue[name] for name in names if name in requeue), None)
+
     for execution in list(s.steps.values()):
-        start = execution.start
-        for name in ((start.step, start.key, None), (start.step, None, start.siblings), (start.step, None, None)):
-            if name in requeue:
-                cancel(s, execution, requeue[name])
+        if execution.close and execution.close.otherwise:  # it stands for the steps that it may lead to
+            execution.close.otherwise = [each for each in execution.close.otherwise if order_for(each) is None]
+            if not execution.close.otherwise:
+                cancel(s, execution)
+        elif (put_back := order_for(execution.start)) is not None:
+            cancel(s, execution, put_back)
 
 
 def cancel(s: State, execution: Execution, requeue: bool = True) -> None:
