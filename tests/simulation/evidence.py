@@ -48,8 +48,8 @@ class Evidence:
     def committed(self, handler, flow=None):
         return [turn for turn in self.commits if turn.handler == handler and flow in (None, turn.flow)]
 
-    def advanced(self, workflow):
-        for execution in workflow.engine.state.steps.values():
+    def observe(self, state):
+        for execution in state.steps.values():
             self.held.update(bytes(message.value) for message in execution.held)
 
     def stored(self, workflow, jobs):

@@ -158,7 +158,6 @@ class Workflow:
         activation = Activation(now, task.number, self.run.continuing, events, [])
         task.activations.append(activation)
         output = self._advance(activation)
-        world.evidence.advanced(self)
         task.replies += [(ticket, encode(reply)) for ticket, reply in output.replies]
         for job in output.jobs:
             activation.issued.append(data := encode(job))
@@ -190,7 +189,10 @@ class Workflow:
                 engine.complete(id, decode(data, type=name), len(data))
             elif kind == _STOP:
                 engine.stop()
-        return engine.advance(activation.task, activation.continuing and not engine.answering_by_hand)
+        self.world.evidence.observe(engine.state)
+        output = engine.advance(activation.task, activation.continuing and not engine.answering_by_hand)
+        self.world.evidence.observe(engine.state)
+        return output
 
     def _replay(self, now=None):
         history = self.run.history
