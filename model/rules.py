@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from .channels import ChannelMap, Takeable
 from .errors import DefinitionError
 from .fields import Field
-from .handlers import CloseHandler, Handler, Query, Step
+from .handlers import CloseHandler, Handler, Query, Retry, Step
 from .records import PREFIX
 from .state import Attribute, AttributeMap, Key
 from .waits import ChannelWait, JoinWait, SubFlow, Wait, check_wait
@@ -124,6 +124,8 @@ def _load(flow: Definition) -> Iterator[str]:
 def _steps(flow: Definition) -> Iterator[str]:
     served: dict[str, str] = {}
     for step in flow.steps.values():
+        if not isinstance(step.retry, Retry):
+            yield f"{step.label}: retry= takes Retry(max_attempts=...), not {step.retry!r}."
         if step.wait is not None:
             yield from wait_faults(flow, step, step.wait)
         if not callable(step.locks):
