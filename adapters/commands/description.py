@@ -61,7 +61,7 @@ def describe(flow: Definition, task_queue: str) -> Description:
         return ["workflow", *_VERBS[kind], "-w", f"{stem}-{number}", *target, *input]
 
     for kind, name, input, output in _ways_in(flow):
-        entry = Entry(kind, name, input and public(input.schema), output and public(output.schema))
+        entry = Entry(kind, name, public(input and input.schema), public(output and output.schema))
         description.entries.append(entry)
         if kind not in _VERBS:
             continue
