@@ -1,0 +1,1 @@
+"""Long runs against a real Temporal server: `PYTHONPATH=tests python -m trials --help`."""
