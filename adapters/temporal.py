@@ -96,13 +96,13 @@ class TemporalTransport:
     async def query(self, id: str, name: str, argument: Raw) -> Raw:
         try:
             with _translated(id):
+                inputs = [wire.pack(argument), wire.pack(wire.AS_RESULT)]
                 handle = self._client.get_workflow_handle(id)
-                answer: RawValue = await handle.query(name, wire.pack(argument), result_type=RawValue)
+                answer: RawValue = await handle.query(name, args=inputs, result_type=RawValue)
         except WorkflowQueryFailedError as error:
-            kind, _, text = error.message.partition(": ")
-            if kind == "Unavailable":
-                raise errors.Unavailable(text) from None
-            raise errors.Failure(kind, text).error() from None
+            raise errors.FlowpostError(f"{id!r} refused the query; is it a flow? {error.message}") from None
+        if failure := wire.refusal_in(answer):
+            raise errors.Unavailable(failure.message) if failure.type == "Unavailable" else failure.error()
         return Raw(answer.payload.data)
 
     async def describe(self, id: str) -> Status:

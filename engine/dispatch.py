@@ -152,7 +152,7 @@ def _same_transaction(s: State) -> list[Message]:
 
     def by_another_way(call: Message) -> bool:
         other = call.transaction
-        return other is not None and other != transaction and other.top == transaction.top
+        return other is not None and other.turn != transaction.turn and other.top == transaction.top
 
     for call in queues.remove(s, CALLS, by_another_way):
         text = f"{s.flow.address.id} has already joined this transaction through another flow"

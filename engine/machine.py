@@ -145,7 +145,7 @@ class Engine:
             self._replies.append((ticket, Reply(actual_type=me.type)))
         elif to and to.uid not in ("", me.uid):  # for an earlier flow under this id
             self._replies += [(ticket, Reply(closed=True))] if ticket else []
-        elif ticket and (0 < batch.deadline < s.run.now or not batch.messages):
+        elif ticket and (0 < batch.deadline <= s.marks_dropped_at or not batch.messages):
             self._replies.append((ticket, Reply()))
         else:
             intake.receive(s, batch, ticket)

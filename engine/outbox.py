@@ -19,7 +19,7 @@ from . import queues
 from .issuing import encode, has_room, issue, job_id, outstanding
 from .state import Lane, State, Tries
 
-LATE_SECONDS = 60.0  # a target ignores an attempt older than this, so it can forget finished lanes
+LATE_SECONDS = 60.0  # a target may ignore an attempt older than this, so it can forget finished lanes
 _BATCH_BYTES = 256 * limits.KIB
 _JOBS = 50  # of first attempts, and as many again of retries
 _BACKOFF = Backoff(0.5, 2.0, 30.0)

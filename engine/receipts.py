@@ -126,6 +126,7 @@ def tidy(s: State) -> None:
     for lane, mark in list(s.marks.items()):
         if mark.sender:
             gone = 0 < mark.expires < now
+            s.marks_dropped_at = now if gone else s.marks_dropped_at
         else:
             gone = mark.queued == mark.settled and (excess > 0 or mark.used + limits.RECEIPT_SECONDS < now)
             excess -= gone

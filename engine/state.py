@@ -219,6 +219,7 @@ class State(Record):
 
     marks: dict[str, Mark] = {}
     marks_cap: int = 0
+    marks_dropped_at: float = 0.0  # when an outbox's mark was last dropped
     answer_bytes: int = 0
     receipts: dict[str, Receipt] = {}
     receipt_bytes: int = 0

@@ -62,6 +62,7 @@ class Target(Struct, frozen=True, omit_defaults=True):
 class Transaction(Struct, frozen=True):
     id: str
     root: Target
+    turn: str  # the root's, which is the same on each of its attempts
     top: str  # the outermost transaction, if the root has itself joined one
 
 

@@ -47,7 +47,7 @@ class Outreach:
 
     @property
     def transaction(self) -> Transaction:
-        return Transaction(self.place, self.flow.address, self.joins.top if self.joins else self.place)
+        return Transaction(self.place, self.flow.address, self.turn.key, self.joins.top if self.joins else self.place)
 
     def trace(self, message: Message, operation: str, kind: str = "send") -> Message:
         spans.end(spans.sending(message, operation, self.flow.address.id, self.context(), kind))

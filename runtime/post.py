@@ -49,7 +49,8 @@ class Post:
         self.transport = transport
         self._name = secrets.token_hex(8)
         self._count = 0
-        self._free_lanes: list[str] = []
+        # Apart for signals and updates, since a task may put an update before an earlier signal.
+        self._free_lanes: dict[bool, list[str]] = {False: [], True: []}
         self._queues: dict[tuple[Target, bool, str], deque[_Waiting]] = {}
         self._allowance: OrderedDict[Target, int] = OrderedDict()
         self._tasks: set[asyncio.Task[None]] = set()
@@ -154,7 +155,8 @@ class Post:
             del self._queues[key]
 
     async def _send(self, to: Target, waiting: list[_Waiting], awaited: bool) -> None:
-        lane = self._free_lanes.pop() if self._free_lanes else self.new_id()
+        free = self._free_lanes[awaited]
+        lane = free.pop() if free else self.new_id()
         first = self._count + 1
         self._count += len(waiting)
         for seq, (message, _) in enumerate(waiting, first):
@@ -177,7 +179,7 @@ class Post:
                     future.set_exception(error)
         else:
             # Only now: after an error or a timeout the lane may have messages still under way.
-            self._free_lanes.append(lane)
+            free.append(lane)
 
     async def _check(self, to: Target) -> None:
         """A signal is stored unread, so its sender must see to the flow's type and to its room."""

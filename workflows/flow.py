@@ -37,7 +37,7 @@ class FlowWorkflow:
 
     def __init__(self, inputs: Sequence[RawValue]) -> None:
         info, data = workflow.info(), wire.contents(inputs)
-        if (info.continued_run_id or self.flow is None) and data[1:] == [wire.pack(wire.CARRIED).payload.data]:
+        if (info.continued_run_id or self.flow is None) and wire.marked(inputs, wire.CARRIED):
             self._engine = Engine.resume(wire.unpack(inputs[0], Carried))
         else:
             address = Target(info.workflow_id, info.workflow_type, info.task_queue, info.first_execution_run_id)
@@ -103,11 +103,14 @@ class FlowWorkflow:
             raise _application_error(error.failure if isinstance(error, CallFailed) else Failure.of(error)) from None
 
     def _query(self, name: str, inputs: Sequence[RawValue]) -> RawValue:
-        data, run = wire.contents(inputs), workflow.info().run_id
+        as_result = wire.marked(inputs, wire.AS_RESULT)
+        data, run = wire.contents(inputs[:1] if as_result else inputs), workflow.info().run_id
         try:
             return wire.pack(queries.answer(self._engine, self.flow, name, data, time.time(), run))
         except Exception as error:
             failure = Failure.of(error)
+            if as_result:
+                return wire.pack(wire.Refusal(failure))
             raise ApplicationError(str(failure), type=failure.type) from None
 
     def _completed(self, job: Job, activity: workflow.ActivityHandle[RawValue]) -> None:

@@ -10,6 +10,7 @@ import msgspec
 from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
 
+from ..model.errors import Failure
 from ..model.jobs import Report
 from ..model.records import PREFIX
 
@@ -18,10 +19,17 @@ COURIER = PREFIX + "courier"
 PAGE = PREFIX + "page"
 CARRIED = PREFIX + "carried"  # a second input that marks the first as carried state
 CONTINUE = PREFIX + "continue_as_new"
+AS_RESULT = PREFIX + "as_result"  # a second input of a query: its failure is to come as a Refusal
 RELEASE = "release"
 
 _encode = msgspec.json.Encoder().encode
 _METADATA = {"encoding": b"json/plain"}
+
+
+class Refusal(msgspec.Struct):
+    """Temporal passes on only a failed query's message, which a failure converter may have encrypted."""
+
+    flowpost_refusal: Failure
 
 
 def pack(value: object) -> RawValue:
@@ -30,6 +38,14 @@ def pack(value: object) -> RawValue:
 
 def unpack(value: RawValue, kind: type[T]) -> T:
     return msgspec.json.decode(value.payload.data, type=kind)
+
+
+def refusal_in(value: RawValue) -> Failure | None:
+    return unpack(value, Refusal).flowpost_refusal if value.payload.data.startswith(b'{"flowpost_refusal":') else None
+
+
+def marked(inputs: Sequence[RawValue], mark: str) -> bool:
+    return contents(inputs[1:]) == [_encode(mark)]
 
 
 def contents(values: Sequence[RawValue]) -> list[bytes]:
