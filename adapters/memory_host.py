@@ -122,7 +122,10 @@ class MemoryHost:
     @overload
     def staged(self, flow: FlowReference | str, kind: type[T]) -> list[tuple[str, T]]: ...
     def staged(self, flow: FlowReference | str, kind: type | None = None) -> list[tuple[str, Any]]:
-        """The events that a flow has staged, delivered or not, each with its target's id."""
+        """The events that a flow has staged, delivered or not, each with its target's id.
+
+        One that expired before its first attempt is left out.
+        """
         found = self._find(flow)
         waiting = (message for lane in found.engine.state.outbox.values() for message in lane.messages)
         sends = {(m.to.id, m.seq): m for m in waiting if m.to}

@@ -113,10 +113,8 @@ class Engine:
     def resume(cls, carried: Carried) -> Engine:
         if carried.format > FORMAT:
             raise RuntimeError(f"This flow's state has format {carried.format}. Upgrade flowpost on this worker.")
-        if carried.parts:
-            return cls(State(Identity(carried.owner)), carried)
-        engine = cls(carrying.unpack(carried, {})[0])
-        engine.carried_bytes = len(carried.state)
+        engine = cls(State(Identity(carried.owner)), carried) if carried.parts else cls(carrying.unpack(carried, {})[0])
+        engine.carried_bytes = len(encode(carried))
         return engine
 
     @property
@@ -162,6 +160,7 @@ class Engine:
         match job, outcome:
             case Fetch(), Fetched() if self._arriving:
                 self._contents[job.places[0][0]] = outcome.content
+                self.carried_bytes += len(outcome.content)
             case Run() | Attach(), Report():
                 flight = s.flights.get(job.run if isinstance(job, Attach) else id)
                 if flight and not flight.end:
@@ -276,7 +275,6 @@ class Engine:
                     issue(shell, Fetch(job_id(shell), [(page, None)]))
             return
         self.state, late = carrying.unpack(carried, self._contents)
-        self.carried_bytes = sum(map(len, self._contents.values()))
         self.state.run, self._arriving, self._contents = shell.run, None, {}
         arrivals, self._late = self._late, []
         for batch, ticket in [*((batch, None) for batch in late), *arrivals]:

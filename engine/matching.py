@@ -17,7 +17,7 @@ from . import queues, steps, waits
 from .issuing import PAYLOAD_BYTES
 from .state import Execution, State
 
-_HELD_BYTES = 8 * limits.MIB  # past this, waits are served again when steps finish
+_HELD_BYTES = 4 * limits.MIB  # past this, waits are served again when steps finish
 
 
 def advance(s: State) -> None:

@@ -86,7 +86,8 @@ def subscribe(s: State, subscriber: Target, name: str) -> Failure | None:
 
 
 def stored(s: State, names: list[str], since: float | None, now: float) -> list[Message]:
-    found = [*s.retained.values(), *(m for m in s.history if since is not None and m.at >= since)]
+    # `since` comes from a datetime, which rounds to microseconds.
+    found = [*s.retained.values(), *(m for m in s.history if since is not None and m.at >= since - 1e-6)]
     return sorted((m for m in found if not m.expired(now) and (not names or m.name in names)), key=_place)
 
 

@@ -15,7 +15,7 @@ TURN_EFFECTS_BYTES = 1536 * KIB
 OUTBOX_SENDS = 20_000
 OUTBOX_BYTES = 4 * MIB
 EXECUTIONS = 5_000
-EXECUTION_BYTES = 8 * MIB  # the inputs of all unfinished steps
+EXECUTION_BYTES = 4 * MIB  # the inputs of all unfinished steps
 CHANNEL_KEYS = 5_000  # non-empty queues
 
 RECEIPT_SECONDS = 24 * 3600.0

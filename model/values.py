@@ -6,6 +6,7 @@ import base64
 import hashlib
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from enum import Enum
 from functools import cache, cached_property, partial
 from typing import Any
@@ -53,6 +54,8 @@ class Codec:
                 fault = error
         if isinstance(fault, InvalidValue):
             raise fault
+        with suppress(pydantic_core.PydanticSerializationError):  # validation names the fields at fault
+            self.decode(Raw(self._adapter.dump_json(value, by_alias=True, round_trip=True, warnings=False)), what)
         raise InvalidValue(
             f"{what} must be {self.name}, and this {type(value).__name__} isn't one "
             "or wouldn't come back from JSON unchanged"

@@ -121,10 +121,12 @@ class FlowWorkflow:
         self._engine.complete(job.id, *scheduling.outcome(job, activity))
 
     def _draining(self) -> bool:
-        info = workflow.info()
+        info, carried = workflow.info(), self._engine.carried_bytes
+        # A large state is written to history twice, on its way in and out, and 50 MiB terminate the run.
+        growth = min(_GROWTH_BYTES, max(40 * MIB - 2 * carried, MIB))
         used = max(
             info.get_current_history_length() / _EVENTS,
-            (info.get_current_history_size() - self._engine.carried_bytes) / _GROWTH_BYTES,
+            (info.get_current_history_size() - carried) / growth,
             self._updates / _UPDATES,
             self._continue,
         )
