@@ -1,6 +1,6 @@
 """Serves examples/chat.py to a browser, with server-sent events.
 
-    pip install "fastapi>=0.135" uvicorn
+    pip install fastapi uvicorn
     flowpost worker examples/chat.py
     uvicorn chat_app.app:app --app-dir examples --timeout-graceful-shutdown 1
 
@@ -28,6 +28,7 @@ STATUS_CODES = {
     flowpost.MessageNotFound: 404,
     flowpost.FlowClosed: 410,
     flowpost.InvalidValue: 422,
+    flowpost.LimitExceeded: 422,
 }
 
 
