@@ -30,8 +30,9 @@ takes = st.one_of(
     st.builds(lambda name, n, more: Take(name, n, n + more), channels, counts, counts),
     st.builds(lambda name, n, within: Take(name, n + 1, n + 1, within), channels, counts, counts),
 )
+timers = st.builds(Deadline, counts)
 conditions = st.recursive(
-    takes | st.builds(Deadline, counts),
+    takes | timers,
     lambda inner: st.lists(inner, min_size=2, max_size=3).flatmap(lambda of: st.sampled_from([AllOf(of), AnyOf(of)])),
     max_leaves=5,
 )
@@ -161,14 +162,17 @@ class EngineFollowsTheModel(RuleBasedStateMachine):
         self.engine.receive(Batch(FORMAT, [Message(f"call {next(self.numbers)}", "call", kind="call")]))
         self.settle()
 
-    @rule(names=st.lists(channels, min_size=1, max_size=3))
+    @rule(names=st.lists(channels, min_size=1, max_size=5))
     def publish_from_outside(self, names):
         self.engine.receive(Batch(FORMAT, self.letters(names)))
         self.settle()
 
-    @rule(waits=st.lists(conditions, min_size=1, max_size=2))
-    def start_steps(self, waits):
-        self.call(self.effects(waits=waits))
+    @rule(
+        waits=st.lists(st.one_of(takes, timers, conditions), min_size=1, max_size=3),
+        published=st.lists(channels, max_size=4),
+    )
+    def start_steps_and_publish(self, waits, published):
+        self.call(self.effects(published, waits))
 
     @precondition(lambda self: self.model.waiting or self.model.running)
     @rule(data=st.data(), requeue=st.sampled_from([True, True, False]), published=st.lists(channels, max_size=2))
@@ -176,6 +180,12 @@ class EngineFollowsTheModel(RuleBasedStateMachine):
         steps = st.sampled_from([*self.model.running, *self.model.waiting])
         names = data.draw(st.lists(steps, min_size=1, max_size=2, unique=True))
         self.call(self.effects(published, cancels=[(name, requeue) for name in names]))
+
+    @precondition(lambda self: len(self.model.running) > 1)
+    @rule(data=st.data())
+    def cancel_every_running_step(self, data):
+        names = data.draw(st.permutations(list(self.model.running)))
+        self.call(self.effects(cancels=[(name, True) for name in names]))
 
     @precondition(lambda self: self.model.running)
     @rule(data=st.data(), published=st.lists(channels, max_size=2), waits=st.lists(conditions, max_size=1))
@@ -198,13 +208,15 @@ class EngineFollowsTheModel(RuleBasedStateMachine):
         self.model.queued.remove(letter)
         self.call(Result(deletes={letter.channel: [str(letter.number)]}))
 
-    @rule()
-    def let_a_second_pass(self):
+    @rule(seconds=counts)
+    def let_time_pass(self, seconds):
         """The engine runs only if it asked to be woken, so a deadline that it forgets shows."""
-        self.model.now += 1
-        self.model.offer()
-        if self.wake_at is not None and self.wake_at <= self.model.now:
-            self.settle()
+        for _ in range(seconds):
+            self.model.now += 1
+            self.model.offer()
+            if self.wake_at is not None and self.wake_at <= self.model.now:
+                self.settle()
+            self.the_same_steps_wait_in_the_same_order()
         self.engine.set_time(self.model.now, self.epoch)
 
     @rule()

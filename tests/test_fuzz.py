@@ -127,7 +127,7 @@ class Fuzzer(random.Random):
             "round": 3,
             "n": 7,
             "expires": self.choice([1, 1e300]),
-            "traceparent": self.choice(ATOMS[-3:-1] + ["nonsense"]),
+            "traceparent": self.choice([*ATOMS[-3:-1], "nonsense"]),
             "hop": self.choice(["up", "down"]),
             "to": target,
             "notice": {"retain": self.random() < 0.5},

@@ -15,7 +15,7 @@ from .transport import Connection
 from .workers import Worker, encode
 from .workflow import Workflow
 
-_SETTLE_SECONDS = 400
+_SETTLE_SECONDS = 1_000
 
 
 class World:
@@ -55,9 +55,8 @@ class World:
             await asyncio.sleep(seconds * self.random.random())
 
     async def settle(self):
-        """Ends the faults, and waits until no flow has work left."""
-        await self.pause()
-        self.faults.end()
+        """Lets the faults go on for a while, and waits until no flow has work left."""
+        ending = self.clock.after(self.random.choice([0, 1, 15, 60]), self.faults.end)
         deadline, seconds = self.clock.now + _SETTLE_SECONDS, 0.25
         while busy := [(flow, work) for flow in self.flows.values() if (work := _work_left(flow))]:
             if self.clock.now > deadline:
@@ -66,6 +65,8 @@ class World:
                 self.fail("outbox drains" if work == "sends" else "stuck", f"{flow.address.id} has {work} left: {view}")
             await asyncio.sleep(seconds)
             seconds = min(2 * seconds, 10)
+        ending.cancel()
+        self.faults.end()
 
     def note(self, *what):
         if self.trace:
@@ -88,12 +89,14 @@ def _work_left(flow):
         return None
     if not flow.resting or not flow.engine.readable:
         return "a task"
-    s = flow.engine.state
+    s, flows = flow.engine.state, flow.world.flows
+    relatives = [s.flow.parent, *s.awaited.values()]
     work = {
         "sends": s.outbox,
         "arrivals": INBOX in s.queues or CALLS in s.queues or s.run.asks,
         "turns": s.flights or s.prepared or any(each.phase != "waiting" for each in s.steps.values()),
         "jobs": s.run.jobs or s.unannounced,
+        "relatives that are gone": any(flows[each.id].closed for each in relatives if each and each.id in flows),
         "a timer": s.run.next_deadline or s.deadline,
         "closing": s.closing or s.is_courier or (s.close and not (s.close.graceful and s.steps)),
     }

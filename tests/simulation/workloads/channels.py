@@ -56,10 +56,10 @@ class Depot(Correspondent):
         return _WAITS[shift[0]][0](self.items)
 
     @step(streamed=True)
-    def skim(self, shift: Shift) -> Decision:
+    async def skim(self, shift: Shift) -> Decision:
         turn = self.consume(shift)
         turn.streamed = True
-        self.work_at_once(turn)
+        await self.work(turn)
         return self.decide(self.skim, shift, turn)
 
     @skim.wait_for
@@ -140,7 +140,7 @@ async def _scenario(world, ending):
     await depot.start(timeout=3 * random.random() if ending == "timeout" else None)
     staff = [(world.chance(0.2), random.choice(["one", *_WAITS]), ending) for _ in range(random.choice([1, 1, 2, 3]))]
     routes = ["burst", *(route for route in ("signal", "raw", "rpc", "stream", "feed", "bin") if world.chance(0.4))]
-    cancelling = world.chance(0.4)
+    cancelling, checkpoints = world.chance(0.4), []
 
     async def manage():
         await repeat(world, world.pause, 3)
@@ -152,6 +152,11 @@ async def _scenario(world, ending):
         world.faults.record("steps cancelled")
         await call(world, depot, Depot.staff, staff)
 
+    async def checkpoint():
+        asked = evidence.moment()
+        if succeeded(await attempt(depot.checkpoint())):
+            checkpoints.append((asked, evidence.moment()))
+
     def sender():
         handle = world.client().flow(Depot, depot.id)
         return repeat(world, lambda: _send(world, handle, random.choice(routes)), 3)
@@ -159,8 +164,14 @@ async def _scenario(world, ending):
     clients = [manage(), *(sender() for _ in range(random.randint(1, 2)))]
     clients += [repeat(world, lambda: _delete(world, depot), 3)] if world.chance(0.25) else []
     clients += [stop(world, depot)] if ending == "stop" or (ending and world.chance(0.1)) else []
+    clients += [repeat(world, checkpoint, 4)] if "stream" in routes or any(each[0] for each in staff) else []
     await together(world, *clients)
 
+    for asked, answered in checkpoints:
+        late = [
+            turn for turn in evidence.commits if turn.streamed and turn.finished < asked < answered < turn.committed
+        ]
+        world.check(not late, "checkpoint", "It returned at", answered, "before these were stored:", late)
     pending, unadmitted = await pending_in(depot)
     closed, result = world.flows[depot.id].closed, None
     if closed:

@@ -41,8 +41,12 @@ async def repeat(world, act, most):
 
 async def stop(world, handle):
     await repeat(world, world.pause, 4)
-    world.faults.record("flow stopped")
-    await persist(handle.stop)
+    if world.chance(0.25):
+        world.faults.record("flow terminated")
+        world.flows[handle.id].terminate()
+    else:
+        world.faults.record("flow stopped")
+        await persist(handle.stop)
 
 
 async def together(world, *clients):

@@ -31,6 +31,11 @@ class Chore:
 
 
 @dataclass
+class Complaint:
+    number: int
+
+
+@dataclass
 class Shuffle:
     number: int
 
@@ -132,6 +137,10 @@ class Crew(Witnessed):
     async def chore(self, chore: Chore) -> None:
         await self.work(self.begin("chore", chore.number))
 
+    @on
+    async def complaint(self, complaint: Complaint) -> None:
+        await self.work(self.begin("chore", complaint.number))
+
     @rpc
     async def note(self, job: int) -> int:
         turn = self.begin("note", job)
@@ -190,6 +199,13 @@ async def groups(world):
         if succeeded(sent) and sent.status in (EventStatus.FORWARDED, EventStatus.CONSUMED):
             accepted.append(number)
 
+    async def bubble():
+        number = evidence.moment()
+        for id in members()[-1:]:
+            sent = await attempt(client.reference(id).send(Complaint(number)))
+            if succeeded(sent) and sent.status == EventStatus.FORWARDED:
+                accepted.append(number)
+
     async def change_shift():
         world.faults.record("steps cancelled")
         await (attempt(crew.send(Shuffle(0))) if world.chance(0.5) else call(world, crew, Crew.begin_shift))
@@ -202,6 +218,7 @@ async def groups(world):
                 await call(world, client.flow(Member, id), Member.contribute, job, id=f"job-{job}")
 
     clients = [repeat(world, chore, 3)]
+    clients += [repeat(world, bubble, 2)] if world.chance(0.3) else []
     clients += [repeat(world, change_shift, 2)] if world.chance(0.5) else []
     clients += [repeat(world, contribute, 2)] if world.chance(0.5) else []
     clients += [stop(world, crew)] if world.chance(0.15) else []

@@ -1,13 +1,14 @@
 """Staged sends: each is handled once and in order, or expires, or is a dead letter for a reason."""
 
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 
-from flowpost import FinalError, TimeToLive, on, on_close, rpc
+from flowpost import FinalError, MessageNotFound, TimeToLive, on, on_close, rpc
 
 from ..evidence import Turn, Witnessed
-from .clients import call, repeat, stop, together
+from .clients import attempt, call, repeat, stop, succeeded, together
 
 
 @dataclass
@@ -22,6 +23,7 @@ class Staged:
     to: str
     poisoned: bool
     expires: float | None
+    redriven: bool = False  # the handler takes it now, out of its order
 
 
 class Correspondent(Witnessed):
@@ -29,7 +31,7 @@ class Correspondent(Witnessed):
         world = self.world
         letters, ttl = world.evidence.letters, world.random.choice([0] * 8 + [1, 20])
         expires = world.clock.now + ttl if ttl else None
-        staged = Staged(len(letters), turn, to, world.chance(0.05), expires)
+        staged = Staged(len(letters), turn, to, world.chance(0.08), expires)
         letters[staged.number] = staged
         self.context.locate(Desk, to).stage_send(Letter(staged.number), headers=[TimeToLive(ttl)])
 
@@ -48,7 +50,7 @@ class Desk(Correspondent):
         world = self.world
         turn, staged = self.begin("read", letter.number), world.evidence.letters[letter.number]
         world.evidence.must_be_stored(staged.origin.number, "A staged send")
-        if staged.poisoned:
+        if staged.poisoned and not staged.redriven:
             raise FinalError("poisoned")
         if staged.origin.handler == "post" and world.chance(0.2):
             self.write(turn, staged.origin.flow)
@@ -73,8 +75,17 @@ async def staged_sends(world):
 
         return repeat(world, post, 3)
 
+    async def redrive():
+        await repeat(world, world.pause, 6)
+        found = await attempt(a.dead_letters())
+        for letter in [each for each in found if each.name == "Letter"] if succeeded(found) else ():
+            staged = world.evidence.letters[letter.value["number"]]
+            staged.redriven = True
+            with suppress(MessageNotFound):
+                await attempt(a.redrive(letter.id))
+
     stops = [stop(world, desk) for desk in (a, b) if world.chance(0.3)]
-    await together(world, poster(a), *[poster(b) for _ in range(random.randint(0, 1))], *stops)
+    await together(world, poster(a), *[poster(b) for _ in range(random.randint(0, 1))], *stops, redrive())
     await check_letters(world)
 
 
@@ -84,7 +95,7 @@ async def check_letters(world):
     for turn in evidence.committed("read"):
         staged = evidence.letters[turn.subject]
         reads[staged.number].append(turn)
-        lanes[staged.origin.flow, staged.to].append(staged)
+        lanes[staged.origin.flow, staged.to] += [] if staged.redriven else [staged]
     for id in dict.fromkeys(staged.origin.flow for staged in evidence.letters.values()):
         dead += [each.value["number"] for each in await client.reference(id).dead_letters() if each.name == "Letter"]
     for number, staged in evidence.letters.items():

@@ -105,7 +105,7 @@ async def notifications(world):
     if watching.done():
         watching.result()
     _check_subscriber(world, names, moments)
-    if "watching" in moments:
+    if "watching" in moments and not world.flows[publisher.id].terminated:
         published = [news for news in _published(world) if not isinstance(news, Immediate)]
         due = [news for news in _published(world, moments["watching"]) if news in published and _lasts(world, news)]
         _check_sequence(world, "The watcher", watched, published, due)
@@ -150,7 +150,7 @@ def _check_subscriber(world, names, moments):
             allowed, due = published[max(len(published) - len(allowed) - 1, 0) :], published[-1:]
         elif kind is Timed and "subscribed" in moments:
             due = [news for news in _published(world, moments["subscribed"]) if type(news) is kind]
-        owed = "subscribed" in moments and not world.flows["subscriber"].closed
+        owed = "subscribed" in moments and not (world.flows["subscriber"].closed or world.flows["publisher"].terminated)
         _check_sequence(world, "The subscriber", got, allowed, [news for news in due if owed and _lasts(world, news)])
 
 

@@ -68,5 +68,8 @@ async def transactions(world):
         world.check(not leader or leader.committed, "all or nothing", turn, "committed without", leader)
         for place in range(len(turn.subject[2])):
             times = joined[turn.number, place]
-            world.check(times == 1, "all or nothing", turn, f"committed, and its call {place} did {times} times")
+            cut_off = not times and world.flows[turn.subject[2][place][0]].terminated
+            world.check(
+                times == 1 or cut_off, "all or nothing", turn, f"committed, and its call {place} did {times} times"
+            )
     await check_letters(world)
