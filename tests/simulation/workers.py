@@ -132,6 +132,8 @@ class Activity:
             self.world.clock.after(faults.latency(), self._end, outcome)
 
     def _time_out(self):
+        if self.live and self.journal:
+            self.world.faults.record("chain cut short")
         self._end(self.journal)
 
     def _end(self, outcome):
