@@ -1,4 +1,4 @@
-"""Finds the flows that another flow embeds or awaits."""
+"""Waits for what flows do by themselves: start children, change state and run out of time."""
 
 from hosts import eventually, shows
 
@@ -33,3 +33,10 @@ async def status_becomes(flow, status):
 
 async def attribute_becomes(flow, name, value):
     await shows(flow, lambda view: view.attributes.get(name), value)
+
+
+def lengthening(seconds):
+    """Time limits for a test that must get something done within one, and that begins again if it was too slow."""
+    for doublings in range(5):
+        yield seconds * 2**doublings
+    raise AssertionError("no time limit was long enough")

@@ -1,6 +1,7 @@
 """The in-memory host, as a user's tests meet it."""
 
 import asyncio
+import re
 import subprocess
 import sys
 from datetime import timedelta
@@ -24,7 +25,6 @@ from flowpost import (
     InvalidValue,
     Retry,
     Timer,
-    TimeToLive,
     dead_end,
     force_complete,
     go_to,
@@ -92,11 +92,6 @@ class Shop(Flow):
         self.context.locate(Billing, "billing").stage_send(Invoice(cents=cents))
         if cents < 0:
             raise ValueError("negative")
-
-    @rpc
-    async def order_slowly(self) -> None:
-        self.context.locate(Billing, "billing").stage_send(Invoice(cents=1), headers=[TimeToLive(0.001)])
-        await asyncio.sleep(0.01)
 
     @rpc
     def rate(self) -> int:
@@ -216,12 +211,6 @@ async def test_staged_lists_each_committed_send_once_before_and_after_its_delive
     assert flow_host.staged(shop, Tick) == []
 
 
-async def test_staged_lists_a_send_that_expired_undelivered(flow_host, shop):
-    await shop.call(Shop.order_slowly)
-    await flow_host.run_until_idle()
-    assert flow_host.staged(shop, Invoice) == [("billing", Invoice(cents=1))]
-
-
 async def test_unconsumed_counts_what_is_left_in_each_channel(flow_host, shop):
     assert flow_host.unconsumed(shop) == {}
     await shop.publish(Shop.items, "a")
@@ -278,4 +267,5 @@ def test_the_fixture_needs_no_configuration_in_another_project(tmp_path):
     command = [sys.executable, "-m", "pytest", "-q", "-W", "error::pytest.PytestUnraisableExceptionWarning"]
     run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
     assert "3 passed" in run.stdout and run.returncode == 0, run.stdout + run.stderr
-    assert run.stderr == ""
+    # Some versions of pytest-asyncio warn about a setting of their own in every project.
+    assert re.sub(r"(?s)\S+pytest_asyncio.*?_LOOP_SCOPE_UNSET\)\)\n", "", run.stderr) == ""

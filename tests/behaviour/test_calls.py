@@ -3,8 +3,8 @@
 import asyncio
 
 import pytest
+from desk import Account, Add, Desk, Do, Note, Unhandled, desks, gets, in_step, script, turn
 from hosts import eventually, shows
-from test_events_support import Account, Add, Desk, Do, Note, Unhandled, desks, gets, in_step, script, turn
 
 from flowpost import CallCycle, CallFailed, CallTimeout, Context, EventStatus, Flow, FlowNotFound, UnknownFlowType
 

@@ -1,10 +1,13 @@
 """The ways a flow closes, and its last turn."""
 
 import asyncio
+from contextlib import suppress
 
 import pytest
 from hosts import Gate, eventually, shows, states
 from pydantic import BaseModel
+from relatives import lengthening
+from temporalio.service import RPCError
 
 from flowpost import (
     Attribute,
@@ -152,13 +155,21 @@ async def test_the_timeout_closes_a_flow_after_its_last_turn(host, gate):
     assert await reasons(host, PoliteWorker) == ["timed_out"]
 
 
-async def test_the_deadline_survives_continue_as_new(host):
-    await host.deploy(Worker)
-    flow = await host.start(Worker, timeout=1.5)
-    await host.ask_to_continue(flow)
-    await host.sleep(1.5)
-    with pytest.raises(FlowTimedOut):
-        await flow.result()
+async def test_the_deadline_survives_continue_as_new_and_drops_what_steps_hold(host, gate):
+    await host.deploy(Worker, dependencies=[gate, []])
+    for seconds in lengthening(2):
+        arrivals = gate.arrivals
+        flow = await host.start(Worker, name=str(seconds), timeout=seconds)
+        await flow.publish(Worker.jobs, "held")
+        await shows(flow, lambda view: states(view) == [("work", "running")] or view.status != "open")
+        with suppress(RPCError, FlowClosed):
+            await host.ask_to_continue(flow)
+        await host.sleep(seconds)
+        with pytest.raises(FlowTimedOut):
+            await flow.result()
+        if (await flow.inspect()).runs == 2 and gate.arrivals > arrivals:
+            break
+    assert await flow.pending_messages(Worker.jobs) == []
 
 
 async def test_a_timeout_counts_from_the_start_and_drops_what_steps_hold(flow_host, gate):

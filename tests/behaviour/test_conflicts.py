@@ -12,13 +12,18 @@ from flowpost import (
     Channel,
     Decision,
     Flow,
+    Request,
     dead_end,
     go_to,
     go_to_many,
     graceful_complete,
+    on,
     rpc,
     step,
 )
+
+
+class Copy(Request[int]): ...
 
 
 class Ledger(Flow):
@@ -81,6 +86,10 @@ class Ledger(Flow):
         self.copy = self.total
         await self.context.get(Gate).wait()
         return self.copy
+
+    @on
+    async def copy_in_event(self, request: Copy) -> int:
+        return await Ledger.copy_in_rpc.function(self)
 
     @rpc
     async def count_accounts(self) -> int:
@@ -182,6 +191,15 @@ async def test_an_rpc_that_writes_runs_again_if_anything_it_read_changed(ledger,
     await shows(ledger, lambda view: view.attributes["total"] or view.attributes["accounts"])
     gate.open()
     assert (await calling, gate.arrivals) == (answer, runs)
+
+
+async def test_an_event_that_writes_runs_again_if_what_it_read_changed(ledger, gate):
+    requesting = asyncio.ensure_future(ledger.request(Copy()))
+    await gate.reached()
+    await ledger.publish(Ledger.bumps, "")
+    await shows(ledger, lambda view: view.attributes["total"])
+    gate.open()
+    assert ((await requesting).response, gate.arrivals) == (1, 2)
 
 
 async def test_a_step_commits_although_what_it_only_read_is_stale(ledger, gate):

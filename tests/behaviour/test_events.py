@@ -4,9 +4,9 @@ import asyncio
 from dataclasses import dataclass
 
 import pytest
+from desk import Account, Add, Desk, Do, Note, Unhandled, desks, gets, script
 from hosts import eventually, shows
 from pydantic import BaseModel, create_model
-from test_events_support import Account, Add, Desk, Do, Note, Unhandled, desks, gets, script
 
 from flowpost import (
     Attribute,

@@ -5,6 +5,7 @@ from datetime import timedelta
 import pytest
 from hosts import Gate, shows, states
 from pydantic import BaseModel
+from relatives import lengthening
 
 from flowpost import (
     Attribute,
@@ -158,6 +159,17 @@ async def test_at_its_time_limit_a_join_gives_what_has_arrived(flow_host, first)
     assert states(await flow.inspect()) == [("branch", "waiting"), ("collect", "waiting")]
     await flow_host.advance(timedelta(minutes=1))
     await collected(flow, [["B"], [], True])
+
+
+async def test_the_time_limit_ends_a_round_with_the_branches_that_have_reported(host, flow):
+    for seconds in lengthening(1):
+        number = len((await flow.inspect()).attributes["rounds"])
+        await flow.call(Quotes.ask, Round(branches=["a", "!report"], within=seconds))
+        [latest] = await shows(flow, lambda view, number=number: view.attributes["rounds"][number:])
+        if latest[0]:
+            break
+    assert latest == [["!report"], [], True]
+    assert (await flow.inspect()).steps == []
 
 
 async def test_the_time_limit_ends_a_round_in_which_nothing_arrived(flow):

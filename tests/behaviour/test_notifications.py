@@ -4,9 +4,7 @@ import asyncio
 from datetime import timedelta
 
 import pytest
-from hosts import InMemory, eventually, shows
-from temporalio.api.enums.v1 import EventType
-from test_events_support import (
+from desk import (
     HOUR,
     Alert,
     Desk,
@@ -24,6 +22,8 @@ from test_events_support import (
     texts,
     turn,
 )
+from hosts import InMemory, eventually, shows
+from temporalio.api.enums.v1 import EventType
 
 from flowpost import (
     CallFailed,
@@ -276,6 +276,17 @@ async def test_an_idle_flow_prunes_within_a_minute():
     await host.sleep(HOUR)
     assert (await desk.inspect()).notifications_stored == 0
     await host.close()
+
+
+async def test_an_idle_flow_prunes_by_a_timer_of_the_server(temporal):
+    _, desk = await desks(temporal, "a")
+    await publish(desk, Flash(text="x"), Price(text="stays"))
+
+    async def stored():
+        return (await desk.inspect()).notifications_stored
+
+    await temporal.sleep(25)  # it is half a minute away, and polling would only load the server
+    await eventually(stored, 1)
 
 
 async def test_a_flow_sets_a_timer_only_when_it_has_something_to_prune(temporal):

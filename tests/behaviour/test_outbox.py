@@ -3,9 +3,7 @@
 import asyncio
 
 import pytest
-from hosts import eventually, shows
-from pydantic import create_model
-from test_events_support import (
+from desk import (
     HOUR,
     Account,
     Alert,
@@ -22,6 +20,8 @@ from test_events_support import (
     stage,
     turn,
 )
+from hosts import eventually, shows
+from pydantic import create_model
 
 from flowpost import (
     Attribute,
@@ -279,6 +279,14 @@ async def test_a_send_to_a_closed_flow_becomes_a_dead_letter_and_restarts_nothin
         ("2", "FlowClosed"),
     ]
     assert (await b.send(Note(text="x"))).status == EventStatus.UNDELIVERED
+
+
+async def test_a_send_to_a_flow_of_another_type_becomes_a_dead_letter_of_the_sender(host):
+    _, a, b = await desks(host, "a", "b")
+    await turn(a, lambda flow: stage(flow, b, "x", kind=Account))
+    [letter] = await eventually(a.dead_letters)
+    assert (letter.to, letter.error.type) == (b.id, "WrongFlowType")
+    assert (await b.call(Desk.read), await b.dead_letters()) == ([], [])
 
 
 async def test_staging_is_refused_outside_a_turn(host):

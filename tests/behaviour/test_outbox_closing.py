@@ -5,8 +5,7 @@ import contextvars
 from contextlib import suppress
 
 import pytest
-from hosts import OnTemporal, eventually, shows
-from test_events_support import (
+from desk import (
     Account,
     Desk,
     Do,
@@ -20,8 +19,18 @@ from test_events_support import (
     turn,
     with_first_update,
 )
+from hosts import OnTemporal, eventually, shows
 
-from flowpost import FlowFailed, FlowStopped, complete_if_empty, dead_end, force_complete, force_fail, graceful_complete
+from flowpost import (
+    FlowClosed,
+    FlowFailed,
+    FlowStopped,
+    complete_if_empty,
+    dead_end,
+    force_complete,
+    force_fail,
+    graceful_complete,
+)
 
 DECISIONS = {
     "graceful": lambda flow: graceful_complete(),
@@ -77,6 +86,9 @@ async def test_a_send_that_fails_for_good_after_the_close_is_a_dead_letter_of_th
     await a.stop()
     [letter] = await eventually(a.dead_letters)
     assert (letter.to, letter.reason) == (b.id, "FinalError: never x")
+    for operation in a.redrive, a.discard:
+        with pytest.raises(FlowClosed):
+            await operation(letter.id)
 
 
 async def test_the_result_is_there_at_once_and_the_send_arrives_when_its_target_has_a_worker(temporal):

@@ -3,9 +3,9 @@
 import asyncio
 
 import pytest
+from desk import Account, Add, Desk, Note, desks, drained, gets, stage, turn, with_first_update
 from hosts import InMemory, shows
 from temporalio.service import RPCError, RPCStatusCode
-from test_events_support import Account, Add, Desk, Note, desks, drained, gets, stage, turn, with_first_update
 
 from flowpost import CallTimeout, Client, EventStatus
 from flowpost.model import limits

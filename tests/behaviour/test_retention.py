@@ -1,8 +1,8 @@
 """What Retain and TimeToLive keep, for requests, for replay and for a subscriber's retries."""
 
 import pytest
+from desk import HOUR, News, Note, desks, drained, first, gets, publish, subscribe, texts, turn
 from hosts import shows
-from test_events_support import HOUR, News, Note, desks, drained, first, gets, publish, subscribe, texts, turn
 
 from flowpost import Retain, TimeToLive
 

@@ -102,6 +102,21 @@ async def test_retries_back_off_up_to_the_longest_interval(flow_host):
     assert [round((moment - moments[0]) / timedelta(minutes=1)) for moment in moments] == [0, 10, 40, 100, 160]
 
 
+async def test_each_failure_puts_the_next_attempt_further_off(host):
+    class Steep(Flow):
+        @step(start=True, retry=Retry(initial_interval=0.005, backoff=100))
+        def work(self) -> Decision:
+            return Patient.work.function(self)
+
+    moments = []
+    await host.deploy(Steep, dependencies=[moments])
+    flow = await host.start(Steep)
+    await eventually(lambda: len(moments), 3)
+    await shows(flow, states, [("work", "retrying")])
+    [retrying] = (await flow.inspect()).steps
+    assert datetime.fromisoformat(retrying.retry_at) - moments[2] > timedelta(seconds=45)  # 0.005 s, 0.5 s, 50 s
+
+
 async def test_a_retry_keeps_its_moment_through_continue_as_new(host):
     moments = []
     await host.deploy(Patient, dependencies=[moments])

@@ -3,8 +3,7 @@
 import asyncio
 
 import pytest
-from hosts import shows
-from test_events_support import (
+from desk import (
     HOUR,
     Account,
     Alert,
@@ -13,6 +12,7 @@ from test_events_support import (
     News,
     Note,
     Price,
+    Unhandled,
     desks,
     drained,
     gets,
@@ -21,6 +21,7 @@ from test_events_support import (
     subscribe,
     turn,
 )
+from hosts import shows
 
 from flowpost import CallFailed, FlowNotFound, FlowStopped, NoForwarding, TimeToLive, force_complete
 
@@ -147,6 +148,18 @@ async def test_retries_keep_the_order_for_one_subscriber_and_delay_no_other(host
     await gets(failing, "1")
     door.failing.clear()
     await gets(failing, "1", "2", "3", "4")
+
+
+async def test_a_kept_notification_that_is_refused_is_a_dead_letter_and_one_that_is_unwanted_is_not(host):
+    door, a, b = await desks(host, "a", "b")
+    await subscribe(b, Unhandled, a)
+    await subscribe(b, Alert, a)
+    door.final.add("refused")
+    await publish(a, Unhandled(text="x"), Alert(text="refused"), Alert(text="taken"), headers=[TimeToLive(HOUR)])
+    await gets(b, "taken")
+    await drained(a)
+    assert [(each.to, each.reason) for each in await a.dead_letters()] == [(b.id, "FinalError: never refused")]
+    assert await b.dead_letters() == []
 
 
 async def test_unsubscribing_ends_the_retries(host):

@@ -3,7 +3,8 @@
 import asyncio
 
 import pytest
-from hosts import Gate, shows
+from hosts import Gate, OnTemporal, shows
+from killed_flows import Entry, Journal
 from pydantic import BaseModel
 from relatives import attribute_becomes, child_of
 
@@ -28,10 +29,6 @@ from flowpost import (
 JOIN = [JoinTransaction()]
 
 
-class Entry(BaseModel):
-    amount: int
-
-
 class Credit(Request[int]):
     amount: int
     fails: bool = False
@@ -43,14 +40,6 @@ class Transfer(BaseModel):
     credits: list[tuple[str, Credit]]
     fails: bool = False
     pauses: bool = False
-
-
-class Journal(Flow):
-    entries = Attribute(list[int], default=[])
-
-    @on
-    def enter(self, entry: Entry) -> None:
-        self.entries.append(entry.amount)
 
 
 class Account(Flow):
@@ -165,12 +154,11 @@ async def test_a_flow_that_the_child_joins_follows_the_root(accounts, fails):
     assert [await balance(each) for each in accounts] == ([0, 0, 0] if fails else [-5, 5, 5])
 
 
-async def test_the_root_may_reach_one_flow_both_directly_and_through_the_child(accounts):
+async def test_a_transaction_that_reaches_one_flow_by_two_paths_is_aborted(accounts):
     root, child, third = accounts
     credits = [(third.id, Credit(amount=1)), (child.id, Credit(amount=5, passes_to=third.id))]
-    sent = await root.send(Transfer(credits=credits), timeout=10)
-    committed = sent.status == EventStatus.CONSUMED
-    assert [await balance(each) for each in accounts] == ([-6, 5, 6] if committed else [0, 0, 0])
+    assert (await root.send(Transfer(credits=credits), timeout=25)).status == EventStatus.ABORTED
+    assert [await balance(each) for each in accounts] == [0, 0, 0]
 
 
 async def test_roots_that_share_a_child_lose_no_update(host, accounts):
@@ -189,6 +177,24 @@ async def test_a_transaction_survives_both_sides_continuing_as_new(host, account
     gate.open()
     assert (await sending).status == EventStatus.CONSUMED
     assert [await balance(root), await balance(child)] == [-5, 5]
+
+
+@pytest.mark.parametrize("fails", [False, True])
+async def test_a_child_whose_worker_is_gone_follows_the_root_when_it_has_another(temporal, gate, fails):
+    elsewhere = OnTemporal(temporal.temporal)
+    try:
+        await temporal.deploy(Account, dependencies=[gate])
+        await elsewhere.deploy(Account)
+        root, child = temporal.flow(Account, "root"), await elsewhere.start(Account)
+        sending = await paused(root, child, gate, fails=fails)
+        await elsewhere.stop_worker()
+        gate.open()
+        assert (await sending).status == (EventStatus.FAILED if fails else EventStatus.CONSUMED)
+        assert await balance(root) == (0 if fails else -5)
+        await elsewhere.deploy(Account)
+        assert await balance(child) == (0 if fails else 5)
+    finally:
+        await elsewhere.close()
 
 
 @pytest.mark.parametrize("end", ["stopped", "terminated"])

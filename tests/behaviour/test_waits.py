@@ -37,6 +37,7 @@ class Waits(Flow):
         "2 to 3": a.at_least_at_most(2, 3),
         "batch": a.for_batch(3, within=3600),
         "quick batch": a.for_batch(3, within=0.2),
+        "slower batch": a.for_batch(3, within=1),
         "a and b": a.for_one() & b.for_one(),
         "a or b": a.for_one() | b.for_one(),
         "b or a": b.for_one() | a.for_one(),
@@ -135,6 +136,14 @@ async def test_a_batch_counts_its_time_from_the_oldest_message_and_not_from_the_
     assert await left(flow) == ([1, 2], [])
     await flow_host.advance(minutes=1)
     assert (await flow.inspect()).attributes["taken"] == {"batch": [[1, 2], [], False]}
+
+
+async def test_a_batch_whose_oldest_message_is_overdue_is_ready_as_its_wait_begins(host, flow):
+    await flow.call(Waits.fill, ([1], []))
+    await host.sleep(1.01)
+    await flow.call(Waits.wait, "slower batch")
+    assert ("take", "waiting") not in states(await flow.inspect())
+    assert await taken(flow, "slower batch") == ([1], [], False)
 
 
 async def test_the_step_that_began_to_wait_first_is_served_first_and_alone(host, flow):

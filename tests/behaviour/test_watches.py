@@ -4,9 +4,8 @@ import asyncio
 from contextlib import AsyncExitStack
 
 import pytest
-from hosts import Gate, eventually
-from temporalio.client import Client as TemporalClient
-from test_events_support import (
+from commandline import Terminal
+from desk import (
     Alert,
     Desk,
     Do,
@@ -20,6 +19,8 @@ from test_events_support import (
     script,
     texts,
 )
+from hosts import Gate, eventually
+from temporalio.client import Client as TemporalClient
 
 from flowpost import (
     Client,
@@ -86,6 +87,19 @@ async def test_a_watch_ends_with_its_block_and_leaves_nothing_behind(host):
     async with desk.watch(Price, News) as again:
         await publish(desk, News(text="3"))
         assert texts(await first(again, 2)) == ["2", "3"]
+
+
+async def test_a_watcher_whose_process_is_killed_leaves_nothing_behind(temporal, server, tmp_path):
+    _, desk = await desks(temporal, "a")
+    await publish(desk, Price(text="retained"))
+    before = await desk.inspect()
+    with Terminal(server, tmp_path) as terminal:
+        watcher = await asyncio.to_thread(terminal.start, "watch", desk.id, "--since", "1h", ready="retained")
+        watcher.kill()
+    assert await desk.inspect() == before
+    await publish(desk, Price(text="unwatched"))
+    view = await desk.inspect()
+    assert (view.outbox, view.subscriptions, view.dead_letters) == ([], [], [])
 
 
 async def test_a_watcher_that_leaves_does_not_end_another(host):
