@@ -2,13 +2,20 @@
 
 import json
 import os
+import shlex
 import subprocess
 import sys
 import time
+import uuid
 from contextlib import ExitStack
 from pathlib import Path
 
+from hosts import DISCARDED
+from temporalio.api.enums.v1 import WorkflowTaskFailedCause
+
 FLOWPOST = [sys.executable, "-P", "-m", "flowpost.worker"]
+ROOT = Path(__file__).parents[1]
+WORKER_SCRIPT = [sys.executable, str(ROOT / "worker.py")]
 
 
 def until(probe):
@@ -50,6 +57,12 @@ class Terminal(ExitStack):
         [line] = self.run([*self.program, *arguments], status=1, **options).stderr.splitlines()
         return line
 
+    def temporal(self, line, *inputs, status=0):
+        """Runs `temporal workflow LINE`, with each input as JSON, unless it is bytes."""
+        texts = [each.decode() if isinstance(each, bytes) else json.dumps(each) for each in inputs]
+        command = ["temporal", "workflow", *shlex.split(line), *(f"--input={text}" for text in texts)]
+        return self.run([*command, "--command-timeout=60s"], status=status)
+
     def start(self, *arguments, ready):
         """The process's `said()` gives all that it has printed."""
         log = self.directory / f"{time.monotonic_ns()}.log"
@@ -63,3 +76,45 @@ class Terminal(ExitStack):
         until(lambda: process.poll() is not None or ready in process.said())
         assert ready in process.said()
         return process
+
+
+class CliFlow:
+    """One flow, reached through the `temporal` binary alone."""
+
+    def __init__(self, terminal, type, task_queue):
+        self.terminal = terminal
+        self.id = f"{type.lower()}-{uuid.uuid4().hex[:8]}"
+        self._start = f"start --task-queue {task_queue} --type {type}"
+
+    def start(self, *inputs):
+        self._run(self._start, inputs)
+        return self
+
+    def signal(self, name, *inputs):
+        self._run(f"signal --name {name}", inputs)
+
+    def update(self, name, *inputs):
+        return json.loads(self._run(f"update execute --name {name} -o json", inputs).stdout)["result"]
+
+    def query(self, name, *inputs):
+        # With -o json, the CLI would print an empty list as null.
+        return json.loads(self._run(f"query --name {name}", inputs).stdout.partition("QueryResult")[2])
+
+    def inspect(self):
+        return self.query("flowpost.inspect")
+
+    def result(self):
+        return json.loads(self._run("result -o json").stdout)["result"]
+
+    def error(self, line, *inputs):
+        """All that a failing command prints."""
+        done = self._run(line, inputs, status=1)
+        return done.stdout + done.stderr
+
+    def failed_tasks(self):
+        events = json.loads(self._run("show -o json").stdout)["events"]
+        failures = [failure for event in events if (failure := event.get("workflowTaskFailedEventAttributes"))]
+        return [each for each in failures if WorkflowTaskFailedCause.Value(each["cause"]) not in DISCARDED]
+
+    def _run(self, line, inputs=(), status=0):
+        return self.terminal.temporal(f"{line} -w {self.id}", *inputs, status=status)
