@@ -1,14 +1,17 @@
 """Flows that an earlier release began must go on under this one."""
 
+import asyncio
 import base64
 import json
+from contextlib import suppress
 
 import msgspec
 import pytest
+from hosts import Gate, shows
 from temporalio.worker import Replayer
 from trials import record, tour
 
-from flowpost import FlowPlugin
+from flowpost import Flow, FlowClosed, FlowPlugin, rpc
 from flowpost.engine import carrying, inspection
 from flowpost.engine.machine import Engine
 from flowpost.engine.state import State
@@ -37,6 +40,31 @@ async def test_recorded_histories_replay(histories):
 
     results = await Replayer(workflows=[], plugins=[FlowPlugin(tour.FLOWS)]).replay_workflows(each())
     assert results.replay_failures == {}
+
+
+class Lingering(Flow):
+    @rpc
+    async def linger(self) -> None:
+        await self.context.get(Gate).wait()
+        await asyncio.sleep(0.06)  # the stop and a query arrive meanwhile, and share the next task
+
+
+async def test_a_flow_that_is_queried_during_its_local_jobs_replays(temporal, gate):
+    """A query that comes with a workflow task can split it in two, and replay joins the halves."""
+    replayer = Replayer(workflows=[], plugins=[FlowPlugin([Lingering])])
+    await temporal.deploy(Lingering, dependencies=[gate])
+    gate.open()
+    for n in range(1, 6):
+        flow = await temporal.start(Lingering, name=str(n))
+        await flow.checkpoint()
+        call = asyncio.create_task(flow.call(Lingering.linger))
+        await gate.reached(n)
+        await flow.stop()
+        await shows(flow, lambda view: view.status, "stopped")
+        with suppress(FlowClosed):
+            await call
+        [history] = await temporal.histories(flow.id)
+        await replayer.replay_workflow(history)
 
 
 def test_the_recordings_have_every_kind_of_job_and_workflow(histories):

@@ -82,7 +82,7 @@ async def memory():
 
 
 @pytest.mark.parametrize(
-    ("visitor", "ceiling"), [(key, 2_000), (client, 150_000), (subscriber, 40_000), (sender, 60_000)]
+    ("visitor", "ceiling"), [(key, 2_000), (client, 150_000), (subscriber, 40_000), (sender, 40_000)]
 )
 async def test_the_carried_state_levels_off(memory, visitor, ceiling):
     hub = await memory.start(Hub)

@@ -242,11 +242,11 @@ async def test_unfinished_steps_have_a_limit(box):
 
 
 async def test_the_inputs_of_unfinished_steps_have_a_limit(box):
-    for _ in range(8):
+    for _ in range(4):
         await box.call(Box.launch, Many(count=4, size=255 * KIB))
     with refused(limits.EXECUTION_BYTES):
-        await box.call(Box.launch, Many(count=1, size=33 * KIB))
-    assert (await box.inspect()).step_count == 32
+        await box.call(Box.launch, Many(count=1, size=16 * KIB))
+    assert (await box.inspect()).step_count == 16
 
 
 async def test_keys_with_messages_have_a_limit(box):

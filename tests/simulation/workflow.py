@@ -69,6 +69,7 @@ class Workflow:
         self.engine = None
         self.closed = None
         self.terminated = False
+        self.unread = []  # the signals that a termination left in history
         self.announced = []
         self.announced_before = {}  # by run
         self.pollers = []
@@ -102,10 +103,16 @@ class Workflow:
     def terminate(self):
         if self._task:
             self._discard(self._task)
-        if not self.closed:
-            self.terminated = True
-            self._replay()
-            self._close(Closed(failure=Failure("FlowStopped", "it was terminated")))
+        if self.closed:
+            return
+        self._replay()
+        if not self.engine.readable:  # its state is in pages, where no checker could read it
+            self.engine = self.engine if self.run.history else None
+            self.world.clock.after(0.1, self.terminate)
+            return
+        self.terminated = True
+        self.unread = [arrivals.read(e.name, e.data, e.id, update=False) for e in self._events if e.kind == _SIGNAL]
+        self._close(Closed(failure=Failure("FlowStopped", "it was terminated")))
 
     def query(self, name, argument, answer):
         if not self.resting:

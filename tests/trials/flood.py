@@ -1,13 +1,33 @@
-"""Raw senders signal one flow without pause, while one step runs throughout and a slow call comes in."""
+"""Raw senders signal one flow without pause, while one step runs throughout and a slow call comes in.
+
+With a database file the senders saturate the server, which then hands out the flow's tasks late or not at all,
+until it refuses signals at 10,000. So senders repeat a refused signal, and nobody gives up on an answer.
+"""
 
 import asyncio
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from hosts import eventually, shows
 from pydantic import BaseModel
+from temporalio.service import RPCError
 
-from flowpost import Attribute, AttributeMap, Channel, Decision, Flow, dead_end, go_to, go_to_many, on, query, rpc, step
+from flowpost import (
+    Attribute,
+    AttributeMap,
+    CallTimeout,
+    Channel,
+    Decision,
+    Flow,
+    dead_end,
+    go_to,
+    go_to_many,
+    on,
+    query,
+    rpc,
+    step,
+)
 
 from .rig import rig_in
 
@@ -64,9 +84,10 @@ class Basin(Flow[str]):
         self.handled[drop.sender] = drop.n
 
 
-async def run(directory, signals=30_000):
-    """Flood one flow with raw signals from four senders."""
-    async with rig_in(directory, 120 + signals / 40) as rig:
+async def run(directory, signals=30_000, database="memory"):
+    """Flood one flow with raw signals from four senders. The server's database is in "memory" or a "file"."""
+    persistent, refusals = {"memory": False, "file": True}[database], []
+    async with rig_in(directory, 240 + signals / 40, persistent) as rig:
         await rig.worker(__name__)
         basin, starts = rig.client.flow(Basin, "basin"), rig.directory / "starts"
         await basin.start(str(rig.directory))
@@ -77,15 +98,16 @@ async def run(directory, signals=30_000):
             handle = (await rig.connect()).get_workflow_handle(basin.id)
             name = "drops" if int(sender) % 2 else "Drop"
             while sent[sender] < signals / _SENDERS or not disturbing.done():
-                await handle.signal(name, {"sender": sender, "n": sent[sender] + 1})
+                await _signal(handle, refusals, name, {"sender": sender, "n": sent[sender] + 1})
                 sent[sender] += 1
 
         async def disturb():
             await eventually(lambda: sum(sent.values()) > signals / 5, timeout=signals)
             figures = await _call_slowly(basin)
             # A short flood doesn't fill a history.
-            await rig.temporal.get_workflow_handle(basin.id).signal("flowpost.continue_as_new")
-            await shows(basin, lambda view: view.runs > 1)
+            await _signal(rig.temporal.get_workflow_handle(basin.id), refusals, "flowpost.continue_as_new")
+            while (await _answer(basin.inspect)).runs == 1:
+                await asyncio.sleep(0.2)
             return figures
 
         began = time.monotonic()
@@ -101,6 +123,7 @@ async def run(directory, signals=30_000):
         assert starts.read_text() == "started\n"
     return {
         "signals": sum(sent.values()),
+        "times that the server refused a signal": len(refusals),
         "signals a second": sum(sent.values()) / (ended - began),
         "seconds from the last signal until all were handled": caught_up - ended,
         "runs": view.runs,
@@ -108,14 +131,31 @@ async def run(directory, signals=30_000):
     }
 
 
+async def _signal(handle, refusals, name, *inputs):
+    while True:
+        try:
+            return await handle.signal(name, args=inputs)
+        except RPCError as error:
+            if "limit for signal" not in error.message:
+                raise
+            refusals.append(error)
+            await asyncio.sleep(1)
+
+
+async def _answer(ask):
+    while True:
+        with suppress(CallTimeout):
+            return await ask()
+
+
 async def _call_slowly(basin):
     began, waits = time.monotonic(), []
-    call = asyncio.create_task(basin.call(Basin.slow))
+    call = asyncio.create_task(basin.call(Basin.slow, timeout=None))
     finished = []
     call.add_done_callback(lambda _: finished.append(time.monotonic()))
     while not finished:
         asked = time.monotonic()
-        counts = await basin.call(Basin.counts)
+        counts = await _answer(lambda: basin.call(Basin.counts))
         waits.append(("slow" not in counts, time.monotonic() - asked))
         await asyncio.sleep(0.05)
     await call

@@ -1,4 +1,4 @@
-"""A Temporal server with a database file, and worker processes that can be killed."""
+"""A Temporal server, by default with a database file, and worker processes that can be killed."""
 
 import asyncio
 import os
@@ -60,9 +60,9 @@ class Rig:
 
 
 @asynccontextmanager
-async def rig_in(directory, seconds):
+async def rig_in(directory, seconds, persistent=True):
     """Whatever runs inside fails once `seconds` have passed."""
-    with temporal_server(directory) as server:
+    with temporal_server(directory, persistent=persistent) as server:
         rig = Rig(directory, server)
         try:
             async with asyncio.timeout(seconds):

@@ -172,7 +172,7 @@ async def _scenario(world, ending):
             turn for turn in evidence.commits if turn.streamed and turn.finished < asked < answered < turn.committed
         ]
         world.check(not late, "checkpoint", "It returned at", answered, "before these were stored:", late)
-    pending, unadmitted = await pending_in(depot)
+    pending, unadmitted = await pending_in(world, depot)
     closed, result = world.flows[depot.id].closed, None
     if closed:
         with suppress(FlowFailed):

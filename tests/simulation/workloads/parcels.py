@@ -24,13 +24,14 @@ class Parcel:
         return self.acknowledged and (self.acknowledged < other.number or in_burst)
 
 
-async def pending_in(handle):
+async def pending_in(world, handle):
     """The numbers in each channel, and those that a closed flow never admitted."""
     view = await handle.inspect()
     pending = {}
     for queue in [name for name, size in view.channels.items() if size]:
         pending[queue] = [decode(message.value) async for message in handle.raw_messages(queue)]
     inbox = [each async for each in handle.raw_messages("flowpost.inbox")] if view.awaiting_admission else []
+    inbox += [each for batch in world.flows[handle.id].unread for each in batch.messages]
     return pending, [decode(each.value) for each in inbox if each.kind in ("publish", "signal", "feed")]
 
 
