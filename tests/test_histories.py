@@ -3,15 +3,14 @@
 import asyncio
 import base64
 import json
-from contextlib import suppress
 
 import msgspec
 import pytest
-from hosts import Gate, shows
+from hosts import shows
 from temporalio.worker import Replayer
 from trials import record, tour
 
-from flowpost import Flow, FlowClosed, FlowPlugin, rpc
+from flowpost import Flow, FlowPlugin, on_close
 from flowpost.engine import carrying, inspection
 from flowpost.engine.machine import Engine
 from flowpost.engine.state import State
@@ -43,28 +42,27 @@ async def test_recorded_histories_replay(histories):
 
 
 class Lingering(Flow):
-    @rpc
-    async def linger(self) -> None:
-        await self.context.get(Gate).wait()
-        await asyncio.sleep(0.06)  # the stop and a query arrive meanwhile, and share the next task
+    @on_close
+    async def leave(self) -> None:
+        await asyncio.sleep(0.05)
 
 
-async def test_a_flow_that_is_queried_during_its_local_jobs_replays(temporal, gate):
-    """A query that comes with a workflow task can split it in two, and replay joins the halves."""
-    replayer = Replayer(workflows=[], plugins=[FlowPlugin([Lingering])])
-    await temporal.deploy(Lingering, dependencies=[gate])
-    gate.open()
-    for n in range(1, 6):
-        flow = await temporal.start(Lingering, name=str(n))
-        await flow.checkpoint()
-        call = asyncio.create_task(flow.call(Lingering.linger))
-        await gate.reached(n)
-        await flow.stop()
-        await shows(flow, lambda view: view.status, "stopped")
-        with suppress(FlowClosed):
-            await call
-        [history] = await temporal.histories(flow.id)
-        await replayer.replay_workflow(history)
+async def test_a_flow_that_is_queried_during_its_local_jobs_replays(temporal):
+    """A query that comes with a workflow task splits it in two. After a task with no commands, replay joins them."""
+    await temporal.deploy(Lingering)
+    flow = await temporal.start(Lingering)
+    await flow.checkpoint()
+    await temporal.signal(flow, arrivals.BATCH, {"format": FORMAT, "lane": "idle", "messages": []})
+    await flow.inspect()
+    await temporal.stop_worker()
+    await flow.stop()
+    asking = asyncio.create_task(flow.inspect())
+    await asyncio.wait([asking], timeout=0.5)  # so that it waits for the same task as the stop
+    await temporal.deploy(Lingering)
+    await asking
+    await shows(flow, lambda view: view.status, "stopped")
+    [history] = await temporal.histories(flow.id)
+    await Replayer(workflows=[], plugins=[FlowPlugin([Lingering])]).replay_workflow(history)
 
 
 def test_the_recordings_have_every_kind_of_job_and_workflow(histories):
