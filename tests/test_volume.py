@@ -6,16 +6,17 @@ from flowpost import Attribute, Channel, Decision, Flow, go_to, graceful_complet
 
 MESSAGES = 12_000
 BURST = 500
+PADDING = "x" * 500  # so that history grows enough for the flow to continue as new by itself
 
 
 class Counter(Flow[None, int]):
-    numbers = Channel(int)
+    numbers = Channel(tuple[int, str])
     count = Attribute(int, default=0)
     misplaced = Attribute(int, default=0)
 
     @step(start=True, wait_for=numbers.for_one())
     async def take(self) -> Decision:
-        [number] = self.numbers.results
+        [(number, _)] = self.numbers.results
         self.context.get(list).append(number)
         self.misplaced += number != self.count
         self.count += 1
@@ -27,7 +28,7 @@ async def test_twelve_thousand_messages_are_handled_in_order_once_each_across_co
     await temporal.deploy(Counter, dependencies=[handled])
     flow = await temporal.start(Counter)
     for first in range(0, MESSAGES, BURST):
-        await asyncio.gather(*(flow.publish(Counter.numbers, number) for number in range(first, first + BURST)))
+        await asyncio.gather(*(flow.publish(Counter.numbers, (n, PADDING)) for n in range(first, first + BURST)))
     assert await flow.result() == 0
     assert handled == list(range(MESSAGES))
     view = await flow.inspect()
