@@ -1,5 +1,7 @@
 """A running flow goes on under edited code."""
 
+import asyncio
+
 from hosts import shows, states
 from pydantic import BaseModel
 
@@ -86,3 +88,14 @@ async def test_a_step_that_no_worker_knows_waits_visibly_for_one_that_does(host)
     assert "work" in error
     await host.deploy(Job)
     assert await flow.result() == "kept"
+
+
+async def test_a_flow_that_is_queried_and_signalled_as_it_starts_replays(host):
+    """A query can split the first workflow task in two, with the signal in between. That takes many tries."""
+    await host.deploy(Cart)
+    for number in range(40):
+        flow = await host.start(Cart, name=str(number))
+        await asyncio.sleep(number % 20 / 1000)
+        await flow.inspect()
+        await flow.publish(Cart.lines, Line(sku="a"))
+        await shows(flow, lambda view: view.attributes["kept"], [{"sku": "a"}])
