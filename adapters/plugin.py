@@ -98,6 +98,7 @@ class FlowPlugin(Plugin):
                 await runner.drain(self._shutdown_timeout)
         finally:
             runner.abort()
+            runner.executor.shutdown(wait=False)
 
     def run_replayer(
         self,

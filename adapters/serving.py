@@ -6,7 +6,10 @@ import asyncio
 import gc
 import inspect
 import logging
+import os
 import signal
+import sys
+import threading
 from collections.abc import Iterable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack
 from datetime import timedelta
@@ -19,6 +22,7 @@ from temporalio.worker import Worker
 from ..model.flow import Flow
 from ..runtime import spans
 from ..runtime.dependencies import Dependencies, Provided
+from ..runtime.runner import THREAD_NAME
 from .client import TASK_QUEUE
 from .plugin import FlowPlugin
 from .telemetry import export_telemetry
@@ -68,6 +72,17 @@ async def serve(
             await stopping.wait()
             logger.info("Stopping: running turns have %g s to finish", shutdown_timeout)
             await plugin.drain()
+
+
+def leave_blocked_handlers() -> None:
+    """Ends the process if a `def` handler still runs after `serve`. Python would wait for its thread for ever."""
+    for thread in threading.enumerate():
+        if thread.name.startswith(THREAD_NAME):
+            thread.join(0.5)
+            if thread.is_alive():
+                logger.warning("Exiting while a handler still runs. Its turn runs again on another worker.")
+                sys.stdout.flush()
+                os._exit(0)
 
 
 async def provided_by(modules: Iterable[ModuleType], stack: AsyncExitStack) -> dict[Any, object]:

@@ -102,7 +102,11 @@ class TemporalTransport:
         except WorkflowQueryFailedError as error:
             raise errors.FlowpostError(f"{id!r} refused the query; is it a flow? {error.message}") from None
         if failure := wire.refusal_in(answer):
-            raise errors.Unavailable(failure.message) if failure.type == "Unavailable" else failure.error()
+            if failure.type != "Unavailable":
+                raise failure.error()
+            if (await self.describe(id)).state == "terminated":
+                raise errors.FlowClosed(f"The flow {id!r} was terminated as it loaded its state, so it can't be read")
+            raise errors.Unavailable(failure.message)
         return Raw(answer.payload.data)
 
     async def describe(self, id: str) -> Status:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..model.errors import FlowClosed, Unavailable
-from ..model.limits import KIB
+from ..model.limits import KIB, RESPONSE_BYTES
 from ..model.records import EventStatus, Reply, refusal
 from . import receipts
 from .issuing import encode, local_running
@@ -34,7 +34,7 @@ def replies(s: State, leaving: bool) -> list[tuple[str, Reply]]:
         if ask.lane:
             mark = s.marks[ask.lane]
             complete = mark.settled >= ask.seqs[-1] or mark.failed or mark.round != ask.round
-            begun = mark.settled >= ask.seqs[0] and (slow or s.prepared or s.answer_bytes > 512 * KIB)
+            begun = mark.settled >= ask.seqs[0] and (slow or s.prepared or s.answer_bytes > RESPONSE_BYTES)
             crowded = len(s.run.asks) > _PARKED
             if not (leaving or closed or complete or (resting and (begun or crowded))):
                 continue
@@ -59,7 +59,8 @@ def _reply(s: State, ask: Ask, closed: bool) -> Reply:
     reply = receipts.reply(s, ask.lane, ask.seqs)
     if reply.answers:
         mark = s.marks[ask.lane]
-        mark.handed = max(mark.handed, ask.seqs[len(reply.answers) - 1])
+        mark.handed, mark.used = max(mark.handed, ask.seqs[len(reply.answers) - 1]), s.run.now
+        reply.acknowledge = bool(mark.answers) and not mark.sender and s.answer_bytes > RESPONSE_BYTES
         if mark.failed and mark.failed[0] == mark.handed:
             mark.failed, mark.handed = None, mark.settled
     return reply

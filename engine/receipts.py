@@ -17,8 +17,10 @@ from .state import Mark, Receipt, State
 
 OK = Answer()
 _TOO_OLD = Failure("LimitExceeded", "it took effect, but its response is no longer kept")
+_FORGOTTEN = Answer(EventStatus.FAILED, error=Failure("FinalError", "it was handled, but its answer is no longer kept"))
 _UNCLAIMED_BYTES = 2 * limits.MIB
 _UNCLAIMED_SECONDS = 30.0
+_HANDED_SECONDS = 10.0  # a reply may be lost on its way, and asked for again
 _REPLY_BYTES = 128 * limits.KIB
 
 
@@ -115,7 +117,7 @@ def backed_up(s: State) -> float | None:
         _trim_answers(s)
     if s.answer_bytes <= _UNCLAIMED_BYTES:
         return None
-    return min(mark.used for mark in s.marks.values() if mark.answers) + _UNCLAIMED_SECONDS
+    return min(_kept_until(mark, next(iter(mark.answers))) for mark in s.marks.values() if mark.answers)
 
 
 def tidy(s: State) -> None:
@@ -131,22 +133,26 @@ def tidy(s: State) -> None:
             gone = mark.queued == mark.settled and (excess > 0 or mark.used + limits.RECEIPT_SECONDS < now)
             excess -= gone
         if gone:
+            s.sweep_size -= 1
             s.answer_bytes -= sum(map(_weight, s.marks.pop(lane).answers.values()))
     s.marks_cap = len(s.marks) + 50
 
 
-_FORGOTTEN = Answer(EventStatus.FAILED, error=Failure("FinalError", "it was handled, but the answer is gone"))
-
-
 def _trim_answers(s: State) -> None:
     for mark in s.marks.values():
-        abandoned = mark.used + _UNCLAIMED_SECONDS <= s.run.now and s.answer_bytes > _UNCLAIMED_BYTES
         for seq in list(mark.answers):
-            if s.answer_bytes <= limits.RESPONSE_BYTES:
-                return
-            if abandoned or (seq <= mark.handed and not mark.sender):
+            room = limits.RESPONSE_BYTES if _handed(mark, seq) else _UNCLAIMED_BYTES
+            if s.answer_bytes > room and _kept_until(mark, seq) <= s.run.now:
                 s.answer_bytes -= _weight(mark.answers.pop(seq))
                 mark.forgotten = seq
+
+
+def _handed(mark: Mark, seq: int) -> bool:
+    return seq <= mark.handed and not mark.sender
+
+
+def _kept_until(mark: Mark, seq: int) -> float:
+    return mark.used + (_HANDED_SECONDS if _handed(mark, seq) else _UNCLAIMED_SECONDS)
 
 
 def _key(message: Message) -> str:

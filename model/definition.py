@@ -72,10 +72,10 @@ class Definition:
         self.events: dict[str, list[tuple[type, EventHandler]]] = {}
         for kind, handler in self._event_handlers():
             self.events.setdefault(kind.__name__, []).append((kind, handler))
-        self.states = {step.name for each in self.events.values() for _, h in each for step in h.during}
         self.input_type, result_type = _type_arguments(cls, base)
         self.result = None if result_type is Any else Codec(result_type)
         rules.check(self, members)
+        self.states = {step.name for each in self.events.values() for _, h in each for step in h.during}
 
     @cached_property
     def needs_input(self) -> bool:

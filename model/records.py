@@ -171,6 +171,7 @@ class Reply(Record):
     answers: list[Answer] = []
     closed: bool = False
     actual_type: str = ""  # set if the batch was meant for another type
+    acknowledge: bool = False  # the flow is short of room for answers, and wants to hear that these arrived
 
 
 class Options(Struct, omit_defaults=True, forbid_unknown_fields=True):

@@ -91,6 +91,7 @@ def _one_handler_per_event(flow: Definition) -> Iterator[str]:
             for step in handler.during:
                 if not isinstance(step, Step) or step.name not in flow.steps:
                     yield f"{handler.label}: during= takes steps of {flow.name} that are defined above it."
+                    return
             for state in [step.name for step in handler.during] or [""]:
                 if state in seen:
                     yield (

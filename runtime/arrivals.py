@@ -13,11 +13,12 @@ from typing import TypeVar
 
 import msgspec
 from msgspec import Raw
+from msgspec.structs import replace
 
 from ..engine.machine import Engine
 from ..model import limits
 from ..model.errors import Failure, FlowpostError, InvalidValue, LimitExceeded, UsageError, printable
-from ..model.records import FORMAT, PREFIX, Answer, Batch, Kind, Message, Options, Target
+from ..model.records import FORMAT, PREFIX, Answer, Batch, EventStatus, Kind, Message, Options, Target
 from ..model.values import NULL, check_json, check_name
 from . import spans
 
@@ -27,6 +28,10 @@ _BATCH_BYTES = 2 * limits.MIB
 _ENVELOPE_BYTES = 32 * limits.KIB
 _INTERNAL = ("open", "close", "start", "unreadable")
 _EXCERPT = 1_000
+
+
+class _Versioned(msgspec.Struct):
+    format: int
 
 
 class _Operation(msgspec.Struct, forbid_unknown_fields=True):
@@ -107,9 +112,16 @@ def parse(raw: Raw, kind: type[T], what: str) -> T:
         raise InvalidValue(printable(f"{what} takes a JSON object with {fields}: {error}")) from None
 
 
-def plain_answer(answer: Answer) -> Raw:
-    """What the sender of a raw update gets: an RPC's result, or an event's status. Else it raises."""
-    if not answer.event:
+def plain_answer(message: Message, answer: Answer) -> Raw:
+    """What the sender of a raw update gets: an RPC's result, or an event's or input's status. Else it raises."""
+    if message.kind == "feed" and answer.ok:
+        published = msgspec.json.decode(answer.value, type=list[Message] | None) or []
+        answer = replace(
+            answer, value=Raw(msgspec.json.encode([{"name": m.name, "value": m.value} for m in published]))
+        )
+    elif message.streamed and answer.ok:
+        answer = replace(answer, status=EventStatus.ACCEPTED)
+    elif not answer.event:
         if answer.error:
             raise answer.error.error()
         return answer.value
@@ -139,9 +151,10 @@ def _batch(inputs: Sequence[bytes]) -> Batch:
     if len(inputs) != 1:
         raise UsageError(f"{BATCH} is flowpost's own, and takes one input")
     check_wire(inputs[0], "The batch")
+    # First by itself, since a newer format may not read as a Batch.
+    if (format := parse(Raw(inputs[0]), _Versioned, BATCH).format) > FORMAT:
+        raise UsageError(f"The batch has format {format}. Upgrade flowpost on the workers first.")
     batch = parse(Raw(inputs[0]), Batch, BATCH)
-    if batch.format > FORMAT:
-        raise UsageError(f"The batch has format {batch.format}. Upgrade flowpost on the workers first.")
     seqs = [0, *(message.seq for message in batch.messages)]
     numbered = 0 < len(batch.lane) <= limits.NAME_LENGTH and all(a < b for a, b in pairwise(seqs))
     if not numbered or any(message.kind in _INTERNAL for message in batch.messages):

@@ -24,6 +24,7 @@ from ..model.errors import (
     FlowClosed,
     FlowFull,
     FlowNotFound,
+    FlowpostError,
     Unavailable,
     WrongFlowType,
 )
@@ -115,6 +116,8 @@ class Post:
                     raise
                 request = AnswersRequest(batch.lane, [message.seq for message in batch.messages])
                 reply = await self.query(to.id, "answers", request, Reply)
+                if batch.sender and reply.answers and reply.answers[-1].retryable:
+                    reply.answers.pop()  # it can't be tried again
                 reply.closed = not reply.answers
             if reply.actual_type:
                 raise wrong_type(to, reply.actual_type)
@@ -123,6 +126,9 @@ class Post:
                 yield reply.answers
                 acked = batch.acked if batch.sender else batch.messages[len(reply.answers) - 1].seq
                 batch = replace(batch, messages=batch.messages[len(reply.answers) :], acked=acked)
+                if reply.acknowledge and not batch.messages:
+                    with suppress(FlowpostError):
+                        await self.transport.signal(to.id, batch)
             elif not reply.closed:
                 await asyncio.sleep(next(pauses))
             if reply.closed and batch.messages:

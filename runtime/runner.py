@@ -44,6 +44,7 @@ _BUDGET = {True: (0.08, 0.1), False: (0.25, 0.3)}
 _LEASE_SECONDS = 20
 _ATTACH_SECONDS = 2
 _THREADS = 1_000  # made only as needed
+THREAD_NAME = "flowpost-turn"
 
 
 @dataclass
@@ -73,7 +74,7 @@ class Runner:
         self.post = post
         self.dependencies = dependencies
         self.name = name
-        self.executor = executor or ThreadPoolExecutor(_THREADS, "flowpost")
+        self.executor = executor or ThreadPoolExecutor(_THREADS, THREAD_NAME)
         self._leases: dict[str, _Lease] = {}
         self._serial: dict[str, Session] = {}
         self._drained_by = 0.0

@@ -173,7 +173,9 @@ async def test_no_signal_update_or_query_harms_a_flow(seed):
                 batch = arrivals.read(name, inputs, str(n), update=True)
                 reply = await asyncio.wait_for(flow.ask(batch), 30)
                 with suppress(FlowpostError):
-                    msgspec.json.encode(reply if batch.lane else arrivals.plain_answer(reply.answers[0]))
+                    msgspec.json.encode(
+                        reply if batch.lane else arrivals.plain_answer(batch.messages[0], reply.answers[0])
+                    )
             with suppress(FlowpostError):
                 await host._transport.query("sink", fuzzer.choice(QUERIES), msgspec.Raw(fuzzer.data()))
             if n % 50 == 49:

@@ -24,6 +24,7 @@ from ..model.records import Reply, Target
 from ..model.values import derive
 from ..runtime import arrivals, queries
 from . import scheduling, wire
+from .tasks import Tasks
 
 # When a run continues as new. It waits for raw updates until half as much again is used.
 _EVENTS = 4_000
@@ -43,7 +44,9 @@ class FlowWorkflow:
             address = Target(info.workflow_id, info.workflow_type, info.task_queue, info.first_execution_run_id)
             self._engine = arrivals.start(address, data, workflow.time())
         self._news = True
-        self._signals = self._updates = self._locals = 0
+        self._signals = self._updates = 0
+        self._tasks = Tasks()
+        self._finished: list[tuple[Job, workflow.ActivityHandle[RawValue]]] = []
         self._continue = self._stopped = False
         self._replies: dict[str, asyncio.Future[Reply]] = {}
         self._timer: tuple[float, asyncio.Task[None]] | None = None
@@ -54,28 +57,34 @@ class FlowWorkflow:
     async def drive(self) -> RawValue:
         while True:
             with suppress(asyncio.CancelledError):
-                await workflow.wait_condition(lambda: self._news)
+                await workflow.wait_condition(lambda: self._news and not self._tasks.local_out)
+            if self._tasks.local_out:
+                continue
             self._touch()
+            finished, self._finished = self._finished, []
+            for job, activity in sorted(finished, key=lambda each: not is_local(each[0])):
+                self._engine.complete(job.id, *scheduling.outcome(job, activity))
             if workflow.cancellation_reason() is not None and not self._stopped:
                 self._stopped = True
                 self._engine.stop()
             self._news = False
-            output = self._engine.advance(workflow.info().get_current_history_length(), self._draining())
+            output = self._engine.advance(self._tasks.current(), self._draining())
             for ticket, reply in output.replies:
                 self._replies.pop(ticket).set_result(reply)
             for job in output.jobs:
-                self._locals += is_local(job)
                 scheduling.schedule(job).add_done_callback(partial(self._completed, job))
             if output.exit:
                 return await self._exit(output.exit)
-            if not self._locals:
+            self._tasks.issued(output.jobs)
+            if not self._tasks.local_out:
                 self._set_timer(output.wake_at)
                 workflow.set_current_details(self._details())
 
     def _touch(self) -> str:
         # The seed is recorded, differs between runs, and changes at a reset.
         epoch = f"{workflow.random_seed():x}"
-        self._engine.set_time(workflow.time(), epoch)
+        if not self._tasks.local_out:
+            self._engine.set_time(workflow.time(), epoch)
         self._news = True
         return epoch
 
@@ -92,13 +101,14 @@ class FlowWorkflow:
         epoch, update, data = self._touch(), workflow.current_update_info(), wire.contents(inputs)
         assert update is not None
         self._updates += 1
+        self._tasks.note_command()
         ticket = f"update {epoch}-{self._updates}"
         batch = arrivals.read(name, data, derive(update.id), update=True)
         future = self._replies[ticket] = asyncio.get_running_loop().create_future()
         self._engine.receive(batch, ticket, sum(map(len, data)))
         reply = await future
         try:
-            return wire.pack(reply if batch.lane else arrivals.plain_answer(reply.answers[0]))
+            return wire.pack(reply if batch.lane else arrivals.plain_answer(batch.messages[0], reply.answers[0]))
         except FlowpostError as error:
             raise _application_error(error.failure if isinstance(error, CallFailed) else Failure.of(error)) from None
 
@@ -116,9 +126,10 @@ class FlowWorkflow:
     def _completed(self, job: Job, activity: workflow.ActivityHandle[RawValue]) -> None:
         if activity.cancelled():
             return  # the workflow is being evicted
-        self._touch()
-        self._locals -= is_local(job)
-        self._engine.complete(job.id, *scheduling.outcome(job, activity))
+        if is_local(job):
+            self._tasks.local_returned()
+        self._finished.append((job, activity))
+        self._news = True
 
     def _draining(self) -> bool:
         info, carried = workflow.info(), self._engine.carried_bytes

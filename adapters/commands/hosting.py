@@ -39,6 +39,7 @@ def worker(sources: tuple[str, ...], task_queue: str, shutdown_timeout: float, r
     modules = load(sources)
     flows = flows_in(modules)
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("temporalio.worker").setLevel(logging.WARNING)
 
     async def run() -> None:
         client = await connect()
@@ -52,4 +53,5 @@ def worker(sources: tuple[str, ...], task_queue: str, shutdown_timeout: float, r
                 shutdown_timeout=shutdown_timeout,
             )
 
-    return asyncio.run(run())
+    asyncio.run(run())
+    return serving.leave_blocked_handlers()

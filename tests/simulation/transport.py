@@ -78,8 +78,10 @@ class Connection:
         return decode(reply, type=Reply)
 
     async def raw_update(self, id, name, *inputs):
-        reply = await self.request(lambda answer: self._open(id).update(name, list(map(encode, inputs)), answer))
-        return decode(arrivals.plain_answer(decode(reply, type=Reply).answers[0]))
+        data = list(map(encode, inputs))
+        reply = await self.request(lambda answer: self._open(id).update(name, data, answer))
+        [message] = arrivals.read(name, data, "", update=True).messages
+        return decode(arrivals.plain_answer(message, decode(reply, type=Reply).answers[0]))
 
     async def query(self, id, name, argument):
         return await self.request(lambda answer: self._find(id).query(name, bytes(argument), answer))
