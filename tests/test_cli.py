@@ -1,10 +1,13 @@
 """The stock Temporal CLI as a flow's only client, against `worker.py` as a process."""
 
+import base64
+import json
 import re
+import shlex
 
 import pytest
 from commandline import ROOT, WORKER_SCRIPT, CliFlow, Terminal, until
-from traces import in_jaeger
+from traces import http_receiver, in_jaeger, total
 
 from flowpost.dev.servers import jaeger_server
 
@@ -79,7 +82,10 @@ def test_an_approval_by_signal_reads_as_one_trace_in_jaeger(new, jaeger):
 
 
 def test_inspection_has_its_main_fields_even_when_they_are_empty(till):
-    view = till.inspect()
+    # Undecoded, since the CLI prints an empty list as null.
+    printed = till.terminal.temporal(f"query -w {till.id} --name flowpost.inspect -o json --no-json-shorthand-payloads")
+    [payload] = json.loads(printed.stdout)["queryResult"]["payloads"]
+    view = json.loads(base64.b64decode(payload["data"]))
     assert view["channels"] == {"numbers": 0, "parked": 0}
     assert view["attributes"] == {"seen": [], "sums": {}, "cents": 0, "locked": False}
     assert (view["outbox"], view["subscriptions"], view["dead_letters"]) == ([], [], [])
@@ -126,7 +132,7 @@ def test_each_bad_update_or_query_fails_with_the_cause(till):
         assert cause in till.error(line, *inputs), (line, inputs)
     assert till.update("add", 5) == 5
     assert till.query("times", 2) == 10
-    assert till.inspect()["dead_letters"] == []
+    assert till.inspect()["dead_letter_count"] == 0
 
 
 @pytest.mark.parametrize(
@@ -201,13 +207,13 @@ def test_dead_letters_can_be_sent_again_or_discarded(till):
     till.update("flowpost.discard", {"id": "never"})
     till.update("flowpost.redrive", {"id": "again"})
     holds(till, "cents", 1)
-    assert till.inspect()["dead_letters"] == []
+    assert till.inspect()["dead_letter_count"] == 0
 
 
 def test_feed_waits_for_the_work_and_stream_only_admits(till):
-    till.update("flowpost.feed", {"channel": "numbers", "value": 1})
+    assert till.update("flowpost.feed", {"channel": "numbers", "value": 1}) == {"status": "consumed", "response": []}
     assert till.inspect()["attributes"]["seen"] == [1]
-    till.update("flowpost.stream", {"channel": "numbers", "value": 2})
+    assert till.update("flowpost.stream", {"channel": "numbers", "value": 2})["status"] == "accepted"
     till.update("flowpost.checkpoint")
     holds(till, "seen", [1, 2])
 
@@ -228,3 +234,32 @@ def test_cancel_stops_a_flow_and_the_timeout_option_limits_it(new):
     cancelled.terminal.temporal(f"cancel -w {cancelled.id}")
     assert "CANCELED" in cancelled.error("result")
     assert "timeout" in limited.error("result")
+
+
+def follow(page, terminal, endpoint=""):
+    """Runs a page's shell lines against its worker, which then exits. A comment is part of its command's output."""
+    text = (ROOT / "docs" / page).read_text(encoding="utf-8").replace("http://127.0.0.1:4318", endpoint)
+    for name, code in re.findall(r"`(\w+\.py)`:\n\n```python\n(.*?)```", text, re.DOTALL):
+        (terminal.directory / name).write_text(code)
+    script = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL))
+    [(variables, arguments)] = re.findall(r"(.*)flowpost worker (.*)", script)
+    terminal.env |= dict(each.split("=") for each in variables.split())
+    worker = terminal.start("worker", *shlex.split(arguments), ready="Hosting")
+    for line, fails, shown in re.findall(r"(.+)\n(?:# (Fails: )?(.+)\n)?", script):
+        if "flowpost worker" not in line:
+            done = terminal.run(shlex.split(line), status=1 if fails else 0)
+            assert "".join(shown.split()) in "".join((done.stdout + done.stderr).split()), line
+    worker.terminate()
+    assert worker.wait(60) == 0
+
+
+def test_the_manuals_commands_print_what_it_says(server, tmp_path):
+    with Terminal(server, tmp_path) as terminal:
+        follow("temporal-cli.md", terminal)
+
+
+def test_the_manuals_commands_trace_only_the_last_event(server, tmp_path):
+    with http_receiver() as receiver, Terminal(server, tmp_path) as terminal:
+        follow("tracing.md", terminal, receiver.variables["OTEL_EXPORTER_OTLP_ENDPOINT"])
+    assert receiver.spans.names == ["Sensor", "Sensor.record", "convert"]
+    assert total(receiver.metric_exports[-1], "flowpost.turns") == 1

@@ -60,7 +60,7 @@ async def run_test(test):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 async def test_the_python_blocks_of_a_page_run(page, server, monkeypatch, tmp_path):
-    for name in [name for name in os.environ if name.startswith("TEMPORAL_")]:
+    for name in [name for name in os.environ if name.startswith(("TEMPORAL_", "OTEL_"))]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("TEMPORAL_ADDRESS", server.address)
     monkeypatch.setenv("TEMPORAL_CONFIG_FILE", str(tmp_path / "no-profiles.toml"))
@@ -78,3 +78,21 @@ async def test_a_wrong_block_fails_its_page(block, tmp_path):
     page.write_text(f"```python\nassert client\n```\nText.\n```python\n{block}\n```\n")
     with pytest.raises(AssertionError):
         await run_page(page, ModuleType("page"))
+
+
+def prose(page):
+    return re.sub(r"^ *```.*?^ *```", "", page.read_text(encoding="utf-8"), flags=re.MULTILINE | re.DOTALL)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_links_of_a_page_resolve(page):
+    for link in re.findall(r"\]\((?!\w+:)([^)\s]+)\)", re.sub(r"`[^`]*`", "", prose(page))):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        assert target.exists(), link
+        assert not anchor or anchor in anchors(target), link
