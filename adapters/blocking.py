@@ -19,7 +19,7 @@ from ..model.handlers import Rpc
 from ..model.policies import Headers
 from ..model.state import Stream, StreamItem
 from ..runtime.answers import Notification
-from ..runtime.handles import FlowHandle
+from ..runtime.handles import FlowHandle, check_flow_id
 from ..runtime.references import FlowReference
 from .client import TASK_QUEUE, Client, connect
 
@@ -32,7 +32,10 @@ _END: Any = object()
 
 
 class _Background:
-    """One process's event loop and Temporal runtime. Their threads don't survive a fork."""
+    """The event loop and the Temporal runtime.
+
+    Their threads don't survive a fork, and a second runtime in the child would crash on the first one's locks.
+    """
 
     def __init__(self) -> None:
         self.runtime = Runtime(telemetry=TelemetryConfig())
@@ -47,7 +50,10 @@ class _Background:
     def wait(self, work: Callable[[], Awaitable[T]]) -> T:
         """The work runs with the caller's context variables, and so in its trace. Ctrl-C cancels it."""
         if self.inherited:
-            raise UsageError("This was opened before the process forked. Open it again in this process.")
+            raise UsageError(
+                "This process was forked after a blocking client's first call, which Temporal's runtime can't survive. "
+                "Make that call after the fork, or start processes with spawn or forkserver."
+            )
 
         async def run() -> T:
             return await work()
@@ -63,16 +69,16 @@ class _Background:
             yield item
 
 
-# A child keeps its parent's: dropping a runtime would wait for threads that the child doesn't have.
-_backgrounds: list[_Background] = []
-_locks: dict[int, threading.Lock] = {}  # by process, since a fork may copy one while it is held
+_backgrounds: list[_Background] = []  # at most one
+_starting = threading.Lock()
 
 
 def _background() -> _Background:
-    with _locks.setdefault(os.getpid(), threading.Lock()):
-        if not _backgrounds or _backgrounds[-1].inherited:
-            _backgrounds.append(_Background())
-        return _backgrounds[-1]
+    if not _backgrounds:
+        with _starting:
+            if not _backgrounds:
+                _backgrounds.append(_Background())
+    return _backgrounds[0]
 
 
 def _blocking(method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]) -> Callable[Concatenate[Any, P], T]:
@@ -106,9 +112,9 @@ def _entered(watch: AbstractAsyncContextManager[AsyncIterator[T]]) -> Iterator[I
 class BlockingReference:
     """`FlowReference`, without `await`."""
 
-    def __init__(self, handle: Callable[[], FlowReference]) -> None:
+    def __init__(self, id: str, handle: Callable[[], FlowReference]) -> None:
+        self.id = check_flow_id(id)
         self._handle = handle
-        self.id = handle().id
 
     publish = _blocking(FlowReference.publish)
     send = _blocking(FlowReference.send)
@@ -185,31 +191,31 @@ class BlockingHandle(BlockingReference, Generic[In, Out]):
 
 
 class BlockingClient:
-    """Made by `connect_blocking`. Threads may share it and its handles. After a fork it connects again."""
+    """Made by `connect_blocking`. Threads may share it and its handles."""
 
-    def __init__(self, connect: Callable[[Runtime], Awaitable[Client]]) -> None:
+    def __init__(self, task_queue: str, connect: Callable[[Runtime], Awaitable[Client]]) -> None:
+        self.task_queue = task_queue
         self._connect = connect
-        self._clients: dict[_Background, Client] = {}
-        self.task_queue = self._client().task_queue
+        self._connected: list[Client] = []
 
     def flow(self, flow: type[Flow[In, Out]], id: str) -> BlockingHandle[In, Out]:
         """A handle on the flow with this id, which needn't exist yet."""
-        return BlockingHandle(lambda: self._client().flow(flow, id))
+        return BlockingHandle(id, lambda: self._client().flow(flow, id))
 
     def reference(self, id: str) -> BlockingReference:
         """A handle for code that doesn't have the flow's class."""
-        return BlockingReference(lambda: self._client().reference(id))
+        return BlockingReference(id, lambda: self._client().reference(id))
 
     def _client(self) -> Client:
-        background = _background()
-        if background not in self._clients:
+        if not self._connected:
             # Threads that race here all connect, and all use the first connection.
-            self._clients.setdefault(background, background.wait(lambda: self._connect(background.runtime)))
-        return self._clients[background]
+            background = _background()
+            self._connected.append(background.wait(lambda: self._connect(background.runtime)))
+        return self._connected[0]
 
 
 def connect_blocking(*, task_queue: str = TASK_QUEUE, profile: str | None = None, **options: Any) -> BlockingClient:
-    """`connect`, for code without an event loop."""
+    """`connect`, for code without an event loop. It connects at its first call, so it can be made before a fork."""
     return BlockingClient(
-        lambda runtime: connect(task_queue=task_queue, profile=profile, **{"runtime": runtime} | options)
+        task_queue, lambda runtime: connect(task_queue=task_queue, profile=profile, **{"runtime": runtime} | options)
     )

@@ -17,9 +17,9 @@ from ..model.jobs import Carried, Job, Outcome
 from ..model.records import Batch, Message, Options, Reply, Target
 from ..runtime import arrivals, queries
 from ..runtime.transport import Status
+from ..workflows.wire import COURIER
 from .memory_flow import MemoryFlow, copied
 
-COURIER = "flowpost.courier"
 _TASK_STEPS = 20
 
 

@@ -17,6 +17,7 @@ from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
 from opentelemetry.sdk.resources import SERVICE_NAME, OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, Sampler, SamplingResult
 
 from ..model.errors import UsageError
 from ..runtime import spans
@@ -39,6 +40,7 @@ def export_telemetry(service_name: str = "flowpost") -> Iterator[list[str]]:
     shutdowns: dict[str, Callable[[], object]] = {}
     if _wanted("TRACES") and not spans.enabled():
         tracing = TracerProvider(resource=resource, shutdown_on_exit=False)
+        tracing.sampler = _UnlessUntraced(tracing.sampler)
         tracing.add_span_processor(
             BatchSpanProcessor(
                 _exporter("TRACES", "trace_exporter", "OTLPSpanExporter"),
@@ -69,6 +71,20 @@ def export_telemetry(service_name: str = "flowpost") -> Iterator[list[str]]:
             thread.start()
         for thread in threads:
             thread.join(max(deadline - time.monotonic(), 0))
+
+
+class _UnlessUntraced(Sampler):
+    """A sampler that ignores a span's parent would record what a handler does in an untraced turn."""
+
+    def __init__(self, sampler: Sampler) -> None:
+        self._sampler = sampler
+
+    def should_sample(self, parent_context: Any, trace_id: int, *args: Any, **kwargs: Any) -> SamplingResult:
+        sampler = ALWAYS_OFF if trace_id == spans.UNTRACED_ID else self._sampler
+        return sampler.should_sample(parent_context, trace_id, *args, **kwargs)
+
+    def get_description(self) -> str:
+        return self._sampler.get_description()
 
 
 class _Quiet(logging.Filter):

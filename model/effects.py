@@ -82,6 +82,7 @@ class Start(Record):
     gathers: str = ""  # the round that this execution collects
     branches: int = 0  # and how many branches that round has
     traceparent: str = ""
+    no_tracing: bool = False  # the start step of a flow that was started with NoTracing
 
 
 class Cancel(Record):

@@ -61,7 +61,7 @@ class Attempt:
         self.arguments: tuple[Any, ...] = ()
         self.output: Codec | None = None
         self.body: Callable[[], Any] | None = None
-        self.untraced = bool(causes) and all(message.no_tracing for message in causes)
+        self.untraced = all(each.no_tracing for each in causes) if causes else bool(step and step.start.no_tracing)
         self.result: Result | None = None
         self.size = 0
         self._span: Span | None = None
@@ -137,6 +137,7 @@ class Attempt:
         starts = [*result.starts, *result.close.otherwise] if result.close else result.starts
         for start in starts:
             start.traceparent = outreach.cause
+            start.no_tracing = self.untraced and self.body is not None
             start.siblings = turn.key if len(starts) > 1 else ""
         self.size = len(_encode(result))
         if self.size > limits.TURN_EFFECTS_BYTES:

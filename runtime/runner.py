@@ -34,6 +34,7 @@ from ..model.jobs import (
     Store,
     Sweep,
 )
+from ..model.policies import rules_for
 from . import admission, errands
 from .dependencies import Dependencies
 from .post import Post
@@ -93,6 +94,7 @@ class Runner:
             case Nudge():
                 return self._nudge(job)
             case Deliver():
+                self._mark_forwarded(job)
                 return await errands.deliver(self.post, job)
             case Sweep():
                 return await errands.sweep(self.post, job)
@@ -197,6 +199,13 @@ class Runner:
             lease.keeper.cancel()
         if self._serial.get(session.job.flow.address.uid) is session:
             del self._serial[session.job.flow.address.uid]
+
+    def _mark_forwarded(self, job: Deliver) -> None:
+        """An event from a raw signal or update may be forwarded before any class has seen its type."""
+        target = self.flows.get(job.to.type)
+        for message in job.batch.messages:
+            if message.hop and target and (kind := target.event_types.get(message.name)):
+                message.no_tracing = message.no_tracing or rules_for(kind).no_tracing
 
     def _flow(self, name: str) -> Definition:
         if name not in self.flows:

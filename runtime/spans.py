@@ -31,7 +31,7 @@ dead_letters = _meter.create_counter("flowpost.dead_letters", "{message}", "Dead
 
 # A span with no parent would start a trace, so suppressing takes an unsampled one.
 UNTRACED = trace.set_span_in_context(NonRecordingSpan(SpanContext(1, 1, is_remote=True)), Context())
-_UNTRACED_ID = 1
+UNTRACED_ID = 1
 
 
 def enabled() -> bool:
@@ -48,7 +48,7 @@ def is_traceparent(text: str) -> bool:
 
 def traceparent_of(span: Span) -> str:
     ids = span.get_span_context()
-    if not ids.is_valid or ids.trace_id == _UNTRACED_ID:
+    if not ids.is_valid or ids.trace_id == UNTRACED_ID:
         return ""
     return f"00-{ids.trace_id:032x}-{ids.span_id:016x}-{ids.trace_flags:02x}"
 

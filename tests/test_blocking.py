@@ -76,7 +76,7 @@ def test_errors_are_the_async_clients(tally):
     with pytest.raises(flowpost.CallFailed, match="only upwards"):
         tally.call(Tally.add, -1)
     with pytest.raises(flowpost.Unavailable):
-        flowpost.connect_blocking(target_host=f"127.0.0.1:{free_port()}")
+        flowpost.connect_blocking(target_host=f"127.0.0.1:{free_port()}").reference("a").inspect()
 
 
 def test_threads_share_a_handle(tally):
@@ -101,27 +101,26 @@ def test_a_message_carries_its_callers_trace(tally, terminal):
 FORKING = """
 import os, sys
 import flowpost
-from test_blocking import Counted, Tally
+from test_blocking import Tally
 
-tally = flowpost.connect_blocking(task_queue="tallies").flow(Tally, sys.argv[1])
-tally.call(Tally.add, 1)
-with tally.watch(Counted) as counts:
+def in_three_children():
     for _ in range(3):
         if not os.fork():
-            tally.call(Tally.add, 1)
             try:
-                next(counts)
-            except flowpost.UsageError:
-                sys.exit(0)
-            sys.exit(1)
-    assert [os.wait()[1] for _ in range(3)] == [0, 0, 0]
-    print([next(counts).total for _ in range(3)], tally.call(Tally.add, 1))
+                tally.call(Tally.add, 1)
+            except flowpost.UsageError as error:
+                os._exit(7 if "after the fork" in str(error) else 1)
+            sys.exit(0)
+    return [os.waitstatus_to_exitcode(os.wait()[1]) for _ in range(3)]
+
+tally = flowpost.connect_blocking(task_queue="tallies").flow(Tally, sys.argv[1])
+print(in_three_children(), tally.call(Tally.add, 1), in_three_children(), tally.call(Tally.add, 1))
 """
 
 
-def test_a_client_made_before_a_fork_works_on_both_sides(tally, terminal):
+def test_a_client_made_before_a_fork_works_on_both_sides_unless_it_was_used(tally, terminal):
     done = terminal.run([sys.executable, "-c", FORKING, tally.id], env={"PYTHONPATH": str(Path(__file__).parent)})
-    assert done.stdout == "[2, 3, 4] 5\n"
+    assert done.stdout == "[0, 0, 0] 4 [7, 7, 7] 5\n"
 
 
 def test_it_has_every_typed_call_of_the_async_handle():

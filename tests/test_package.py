@@ -78,13 +78,13 @@ def check_contents(wheel, files):
 
 
 def test_a_core_install_is_typed_lean_and_runs_a_users_flow(server, tmp_path):
-    wheel, files = build_wheel(tmp_path / "copy")
+    wheel, files = build_wheel(tmp_path / "source-tree")
     check_contents(wheel, files)
 
     run(sys.executable, "-m", "venv", "venv", cwd=tmp_path)
     python = str(tmp_path / "venv/bin/python")
     run(python, "-m", "pip", "install", "--no-compile", str(wheel), cwd=tmp_path)
-    shutil.rmtree(tmp_path / "copy")
+    shutil.rmtree(tmp_path / "source-tree")
     installed = {each["name"] for each in json.loads(run(python, "-m", "pip", "list", "--format=json", cwd=tmp_path))}
     assert "temporalio" in installed
     assert not installed & {"rich", "watchfiles", "py-rattler", "pytest", "pytest-asyncio", "mypy", "selenium"}

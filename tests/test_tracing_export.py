@@ -100,7 +100,8 @@ def test_an_unknown_protocol_is_named(terminal, receiver):
 
 async def test_the_worker_follows_the_standard_variables(terminal, connection):
     worker = TracedWorker(await connection(), terminal, terminal.enter_context(grpc_receiver()))
-    terminal.env |= {"OTEL_SERVICE_NAME": "orders"}
+    # This sampler ignores a span's parent, which NoTracing must not depend on.
+    terminal.env |= {"OTEL_SERVICE_NAME": "orders", "OTEL_TRACES_SAMPLER": "always_on"}
     worker.launch()
     node = await worker.node()
     await node.send(Ping())

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from commandline import CliFlow
 from hosts import shows
-from traced_flows import Heartbeat, Host, News, Node, Ping, Relay
+from traced_flows import Child, Heartbeat, Host, News, Node, Ping, Relay
 from traced_worker import callers_span, handles
 from traced_worker import worker as worker
 from traces import total
@@ -79,7 +79,7 @@ async def test_a_notification_keeps_the_mark_for_its_subscribers(worker, counted
     assert await counted("news") == [0]
 
 
-@pytest.mark.parametrize("way", ["type", "header", "option"])
+@pytest.mark.parametrize("way", ["type", "header", "option", "type by signal", "type by update"])
 async def test_a_forwarded_copy_keeps_the_mark(worker, counted, way):
     host = await worker.start(Host)
     [id] = await shows(host, lambda view: view.steps and view.steps[0].flows)
@@ -88,6 +88,8 @@ async def test_a_forwarded_copy_keeps_the_mark(worker, counted, way):
         "type": lambda: host.send(Heartbeat()),
         "header": lambda: host.send(Ping(), headers=[NoTracing()]),
         "option": lambda: raw.execute_update("Ping", args=[{}, {"no_tracing": True}]),
+        "type by signal": lambda: raw.signal("Heartbeat", {}),
+        "type by update": lambda: raw.execute_update("Heartbeat", {}),
     }[way]()
     await shows(host, lambda view: not (view.outbox or view.awaiting_admission or view.calls_queued))
     child = worker.client.flow(Node, id)
@@ -128,3 +130,10 @@ async def test_a_step_with_both_kinds_of_message_is_traced_without_the_untraced_
     assert (pair.parent, pair.links) == (caller, [spans.one("Node.begin").id])
     assert pair.attributes["messaging.message.id"] == id
     assert await counted("pair") == [1]
+
+
+async def test_an_untraced_start_leaves_no_span_for_the_step_that_takes_its_input(worker, counted):
+    child = await worker.start(Child, "a", headers=[NoTracing()])
+    await child.result()
+    assert (await worker.spans(child)).names == ["Child"]
+    assert await counted("answer") == [0]

@@ -7,14 +7,12 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import islice
 from typing import ClassVar
 
 from temporalio import workflow
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
-from ..engine import inspection
 from ..engine.machine import Closed, Engine
 from ..model.definition import Definition
 from ..model.errors import CallFailed, Failure, FlowpostError
@@ -23,7 +21,7 @@ from ..model.limits import MIB
 from ..model.records import Reply, Target
 from ..model.values import derive
 from ..runtime import arrivals, queries
-from . import scheduling, wire
+from . import captions, scheduling, wire
 from .tasks import Tasks
 
 # When a run continues as new. It waits for raw updates until half as much again is used.
@@ -78,7 +76,7 @@ class FlowWorkflow:
             self._tasks.issued(output.jobs)
             if not self._tasks.local_out:
                 self._set_timer(output.wake_at)
-                workflow.set_current_details(self._details())
+                workflow.set_current_details(captions.details(self._engine.state))
 
     def _touch(self) -> str:
         # The seed is recorded, differs between runs, and changes at a reset.
@@ -155,21 +153,10 @@ class FlowWorkflow:
             self._timer = wake_at, asyncio.create_task(self._sleep(wake_at))
 
     async def _sleep(self, until: float) -> None:
-        await workflow.sleep(min(max(until - workflow.time(), 0.001), _LONGEST_TIMER), summary="next deadline")
+        seconds = min(max(until - workflow.time(), 0.001), _LONGEST_TIMER)
+        await workflow.sleep(seconds, summary=captions.of_timer(self._engine.state, until))
         self._timer = None
         self._touch()
-
-    def _details(self) -> str:
-        state = self._engine.state
-        lines = []
-        for execution in islice(state.steps.values(), 10):
-            view = inspection.step_view(state, execution)
-            doing = f"waits for {view.waits_for}" if view.state == "waiting" else f"is {view.state}"
-            doing += f" after {view.error}" if view.error else ""
-            lines.append(f"- Step **{wire.markdown_text(view.step)}** {wire.markdown_text(doing)}")
-        if len(state.steps) > len(lines):
-            lines.append(f"- and {len(state.steps) - len(lines)} more")
-        return "\n".join(lines) or "No step is active. It serves RPCs and events."
 
     async def _exit(self, exit: Closed | Carried) -> RawValue:
         # This resumes within the same activation, so nothing arrives in between.

@@ -12,7 +12,6 @@ from temporalio.exceptions import TimeoutType
 from ..model.jobs import (
     OUTCOME_OF,
     Attach,
-    Deliver,
     Job,
     Nudge,
     Outcome,
@@ -22,7 +21,7 @@ from ..model.jobs import (
     is_local,
     outcome_if_lost,
 )
-from . import wire
+from . import captions, wire
 
 # A job returns well within this, so it is also how long a worker's death goes unnoticed.
 _LOST_AFTER = timedelta(seconds=8)
@@ -32,7 +31,7 @@ _UNTIL_DONE = RetryPolicy(maximum_interval=timedelta(seconds=10))
 
 
 def schedule(job: Job, *, regular: bool = False) -> workflow.ActivityHandle[RawValue]:
-    name, argument, summary = activity_name(type(job)), wire.pack(job), _summary(job)
+    name, argument, summary = activity_name(type(job)), wire.pack(job), captions.of_job(job)
     retry = _UNTIL_DONE if outcome_if_lost(job) is None else _ONCE
     if is_local(job) and not regular:
         return workflow.start_local_activity(
@@ -74,20 +73,3 @@ def outcome(job: Job, activity: workflow.ActivityHandle[RawValue]) -> tuple[Outc
             raise RuntimeError(f"{activity_name(type(job))} is retried for ever, yet it failed") from error
         return lost, 0
     return wire.unpack(result, OUTCOME_OF[type(job)]), len(result.payload.data)
-
-
-def _summary(job: Job) -> str | None:
-    match job:
-        case Run(step=None):
-            names = dict.fromkeys(call.name.removeprefix("flowpost.") for call in job.calls)
-            text = ", ".join(names) + (f" ({len(job.calls)} calls)" if len(job.calls) > 1 else "")
-        case Run() if job.step:
-            text = f"step {job.step.start.step}" + (f", attempt {job.attempt}" if job.attempt > 1 else "")
-        case Attach():
-            text = f"{job.label} is still running"
-        case Deliver():
-            first, count = job.batch.messages[0], len(job.batch.messages)
-            text = f"{first.kind} {first.name}{f' and {count - 1} more' if count > 1 else ''} to {job.to.id}"
-        case _:
-            return None
-    return wire.markdown_text(text.encode()[:150].decode(errors="ignore"))

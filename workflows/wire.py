@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from typing import TypeVar
 
@@ -55,8 +54,3 @@ def contents(values: Sequence[RawValue]) -> list[bytes]:
 def from_journal(detail: str) -> Report:
     # The SDK decodes a timeout's details with no type hint, so the journal is stored as one string.
     return msgspec.json.decode(detail, type=Report)
-
-
-def markdown_text(text: str) -> str:
-    """Temporal's UI renders summaries and details as Markdown."""
-    return re.sub(r"[\\`*\[\]<>&!~|#]|(?<!\w)_|_(?!\w)", lambda found: "\\" + found[0], " ".join(text.split()))

@@ -133,7 +133,6 @@ async def test_a_receipt_lasts_for_the_stated_time():
 
 
 async def test_receipts_are_bounded_in_number_but_an_outbox_needs_none(temporal):
-    _, source, target = await desks(temporal, "source", "target")
     answered, lose = asyncio.Event(), asyncio.Event()
 
     async def lose_the_answer(send):
@@ -142,10 +141,10 @@ async def test_receipts_are_bounded_in_number_but_an_outbox_needs_none(temporal)
         await lose.wait()
         raise RPCError("the connection broke", RPCStatusCode.UNAVAILABLE, b"")
 
-    temporal.temporal = with_first_update(temporal.temporal, target.id, lose_the_answer)
-    await desks(temporal)
+    temporal.temporal = with_first_update(temporal.temporal, temporal.id("target"), lose_the_answer)
+    _, source, target = await desks(temporal, "source", "target")
     await turn(source, lambda flow: stage(flow, target, "staged"))
-    await answered.wait()
+    await eventually(answered.is_set)
     await target.call(Desk.bump, id="oldest")
     await asyncio.gather(*(target.publish(Desk.tray, "", id=str(n)) for n in range(limits.RECEIPTS - 1)))
     assert await target.call(Desk.bump, id="oldest") == 1
