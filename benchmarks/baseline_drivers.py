@@ -2,12 +2,15 @@
 
 import asyncio
 import time
+import uuid
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
 from temporalio.client import WorkflowHandle
 from temporalio.contrib.workflow_streams import WorkflowStreamClient
+from temporalio.service import RPCError
 
 from .driving import TEXT, Bench, Figures, expect, five_each, lag, latency, memory, rate, share, sum_below
 
@@ -102,9 +105,15 @@ async def idle_flows(bench: Bench) -> Figures:
 
 
 async def separate_callers(bench: Bench) -> Figures:
+    async def call(each: WorkflowHandle[Any, Any]) -> None:
+        id = uuid.uuid4().hex
+        while True:
+            with suppress(RPCError):  # the SDK gives up when the ten places stay taken
+                return await each.execute_update("add", item(1), id=id)
+
     handle = await counter(bench)
     handles = [each.temporal.get_workflow_handle(handle.id) for each in await bench.others(bench.size(200))]
-    per_second = await five_each(handles, lambda each: each.execute_update("add", item(1)))
+    per_second = await five_each(handles, call)
     await expect(handle.query("sum"), 5 * len(handles))
     return {"per second": per_second}
 

@@ -15,6 +15,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any, TypeVar
 
+from temporalio.runtime import Runtime, TelemetryConfig
+
 from flowpost.adapters.client import connect_temporal
 from flowpost.adapters.telemetry import export_telemetry
 from flowpost.dev.process import Process
@@ -69,6 +71,7 @@ _exporting = ExitStack()
 def _prepare(environment: dict[str, str]) -> None:
     os.environ.clear()
     os.environ.update(environment)
+    Runtime.set_default(Runtime(telemetry=TelemetryConfig(logging=None)))  # it would log each retry
     _exporting.enter_context(export_telemetry("client"))
 
 

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 from desk import Account, Add, Desk, Note, desks, drained, gets, stage, turn, with_first_update
-from hosts import InMemory, shows
+from hosts import InMemory, eventually, shows
 from temporalio.service import RPCError, RPCStatusCode
 
 from flowpost import CallTimeout, Client, EventStatus
