@@ -214,12 +214,30 @@ def test_a_publish_that_is_killed_midway_resumes_with_no_repeat(terminal, desk):
         ("numbers", b"1\n\n2\n{oops\n", "Line 4 is not JSON"),
         ("numbers", b'1\n\n"x"\n2\n[]', "Line 3: A message for Desk.numbers is invalid"),
         ("numbrs", b"1", "Error: Desk has no channel"),
+        ("numbers.jsonl", b"", "Error: Desk has no channel"),
     ],
 )
 def test_a_bad_input_is_reported_and_nothing_is_sent(terminal, desk, channel, content, complaint):
     assert complaint in terminal.error("publish", desk.id, channel, input=content)
     assert numbers(desk) == []
     assert desk.dead_letters() == []
+
+
+def test_an_empty_input_publishes_nothing(terminal, desk):
+    assert "the input is empty" in terminal.flowpost("publish", desk.id, "numbers", input=b"")
+    assert numbers(desk) == []
+
+
+def test_the_channel_is_checked_before_lines_are_typed(terminal, desk):
+    keyboard, line = pty.openpty()
+    try:
+        assert "no channel" in terminal.error("publish", desk.id, "numbers.jsonl", stdin=line)
+        os.write(keyboard, b"7\n\x04")
+        assert "Published 1 message" in terminal.flowpost("publish", desk.id, "numbers", stdin=line)
+    finally:
+        os.close(keyboard)
+        os.close(line)
+    assert numbers(desk) == [7]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])

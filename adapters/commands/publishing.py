@@ -38,11 +38,15 @@ def publish(id: str, channel: str, file: BinaryIO, again: str, no_check: bool, f
     from .lines import read_lines
 
     if file.isatty():
+        if not no_check:  # before anything is typed, and for `publish ID FILE`, which would seem to hang
+            with_flow(id, lambda flow: _check_channel(flow, channel))
         click.echo("Type one JSON value a line, then Ctrl-D.", err=True)
     lines = read_lines(file.read())
     total, key = len(lines.values), f"{lines.digest}/{again}"
 
     async def send(flow: FlowReference) -> int | None:
+        if not total and not no_check:
+            await _check_channel(flow, channel)
         had = None if no_check else await flow.count_published(channel, key)
         if had == total:  # the flow may have closed since
             return had
@@ -63,6 +67,17 @@ def publish(id: str, channel: str, file: BinaryIO, again: str, no_check: bool, f
         click.echo(json.dumps({"messages": total, "already_published": had}))
     else:
         click.echo(plain(_summary(total, had, f"{channel} of {id}")))
+
+
+async def _check_channel(flow: FlowReference, channel: str) -> None:
+    """Has a worker check a stand-in value, and minds only what it says of the channel."""
+    from msgspec import Raw
+
+    from ...model.errors import UsageError
+
+    for fault in (await flow.check_raw(channel, [Raw(b"null")])).values():
+        if fault.type == UsageError.__name__:
+            raise fault.error()
 
 
 async def _check(flow: FlowReference, channel: str, lines: Lines) -> None:
