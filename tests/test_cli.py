@@ -244,7 +244,10 @@ def follow(page, terminal, endpoint=""):
     script = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL))
     [(variables, arguments)] = re.findall(r"(.*)flowpost worker (.*)", script)
     terminal.env |= dict(each.split("=") for each in variables.split())
-    worker = terminal.start("worker", *shlex.split(arguments), ready="Hosting")
+    paste(script, terminal, terminal.start("worker", *shlex.split(arguments), ready="Hosting"))
+
+
+def paste(script, terminal, worker):
     for line, fails, shown in re.findall(r"(.+)\n(?:# (Fails: )?(.+)\n)?", script):
         if "flowpost worker" not in line:
             done = terminal.run(shlex.split(line), status=1 if fails else 0)
@@ -256,6 +259,16 @@ def follow(page, terminal, endpoint=""):
 def test_the_manuals_commands_print_what_it_says(server, tmp_path):
     with Terminal(server, tmp_path) as terminal:
         follow("temporal-cli.md", terminal)
+
+
+def test_the_manuals_commands_send_events(server, tmp_path):
+    text = (ROOT / "docs/messaging.md").read_text(encoding="utf-8")
+    definitions = re.search(r"```python\n(.*?)^tea = ", text, re.DOTALL | re.MULTILINE)[1]
+    (tmp_path / "stock.py").write_text(definitions)
+    script = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL))
+    assert "\n# " in script
+    with Terminal(server, tmp_path) as terminal:
+        paste(script, terminal, terminal.start("worker", "stock.py", ready="Hosting"))
 
 
 def test_the_manuals_commands_trace_only_the_last_event(server, tmp_path):
