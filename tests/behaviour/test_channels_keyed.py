@@ -131,6 +131,27 @@ async def test_the_wait_of_an_each_key_step_is_for_its_own_key(host):
     await shows(flow, lambda view: view.steps, [])
 
 
+async def test_keys_that_were_served_leave_nothing_to_carry(host):
+    class Sink(Flow):
+        lines = ChannelMap(int)
+
+        @step(each_key=lines)
+        def serve(self, key: str) -> Decision:
+            return dead_end()
+
+    await host.deploy(Sink)
+    flow = await host.start(Sink)
+
+    async def size_after(keys):
+        await asyncio.gather(*(flow.publish(Sink.lines[key], 1) for key in keys))
+        await shows(flow, lambda view: (view.awaiting_admission, view.channels, view.steps), (0, {}, []))
+        await host.continue_as_new(flow)
+        return (await flow.inspect()).state_bytes
+
+    before = await size_after(["first"])
+    assert await size_after(str(n).ljust(200, ".") for n in range(10)) < before + 200
+
+
 async def test_keys_that_come_and_go_do_not_grow_the_state(flow_host):
     flow = flow_host.flow(Rooms, "rooms")
     await flow.start()

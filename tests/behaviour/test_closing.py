@@ -147,6 +147,21 @@ async def test_a_cancellation_puts_messages_back_although_the_flow_then_complete
     assert await reasons(host, PoliteWorker) == ["completed"]
 
 
+class FailingWorker(PoliteWorker):
+    @step
+    def decide(self, how: str) -> Decision:
+        raise FinalError(how)
+
+
+async def test_a_step_that_fails_its_flow_drops_what_others_hold_and_leaves_a_last_turn(host, gate):
+    flow = await busy(host, gate, FailingWorker)
+    await flow.call(Worker.close, "no way")
+    with pytest.raises(FlowFailed, match="no way"):
+        await flow.result()
+    assert (await flow.inspect()).attributes["done"] == ["left ['queued']"]
+    assert await reasons(host, FailingWorker) == ["failed"]
+
+
 async def test_the_timeout_closes_a_flow_after_its_last_turn(host, gate):
     await host.deploy(PoliteWorker, Witness)
     flow = await host.start(PoliteWorker, timeout=0.3)

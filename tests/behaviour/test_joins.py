@@ -47,7 +47,7 @@ class Quotes(Flow):
             return go_to(self.branch, "!report")
         if name == "!cancel":
             self.context.cancel(self.branch)
-        if name == "!slow":
+        if name in ("!slow", "slow"):
             await self.context.get(Gate).wait()
         if name != "!silent":
             self.quotes.report(name if name.startswith("!") else self.answers[name].results[0])
@@ -142,6 +142,14 @@ async def test_the_first_successes_end_the_round_and_cancel_the_rest(flow, gate)
     await answer(flow, "a", 0)
     gate.open()
     await collected(flow, [["A", "C"], [], False])
+
+
+async def test_a_branch_that_the_round_cancels_gives_its_message_back(flow, gate):
+    await flow.call(Quotes.ask, Round(branches=["slow", "a"], first=1))
+    held = await flow.publish(Quotes.answers["slow"], "held")
+    await gate.reached()
+    await answer(flow, "a", 0)
+    assert [message.id for message in await flow.pending_messages(Quotes.answers["slow"])] == [held]
 
 
 async def test_first_is_ready_once_its_number_is_out_of_reach(flow):

@@ -245,6 +245,22 @@ async def test_a_streamed_step_cannot_stage_a_send(host):
         await (await host.start(Staging)).result()
 
 
+async def test_a_step_cannot_stage_a_send_for_a_streamed_input(host):
+    class Staging(Flow):
+        numbers = Channel(int)
+
+        @step(start=True, wait_for=numbers.for_one(), retry=Retry(max_attempts=1))
+        def take(self) -> Decision:
+            self.context.stage_send(Added(number=1))
+            return dead_end()
+
+    await host.deploy(Staging)
+    flow = await host.start(Staging)
+    await flow.stream(Staging.numbers, 1)
+    with pytest.raises(FlowFailed, match="is streamed, so it has no commit to stage a send for"):
+        await flow.result()
+
+
 async def test_other_turns_keep_the_outbox_and_store_no_streamed_work(adder, gate):
     await hold(adder, gate)
     async with adder.watch(Remark) as remarks:
