@@ -42,9 +42,11 @@ def settle(s: State, flight: Flight) -> None:
         for message in result.at_once:
             intake.route(s, message)
         result.at_once = []
-        if not flight.void and _must_wait(s, flight, result):
-            break
         id = f"{flight.id}:{flight.seen - len(flight.results) + settled}"
+        if not flight.void and _must_wait(s, flight, result):
+            if not _gives_way(s, flight, result, id):
+                break
+            _rerun(s, flight, s.steps[flight.execution].tries)
         settled += 1
         if flight.void or not (_settle_call if flight.calls else _settle_step)(s, flight, result, id):
             effects.decide(s, id, result.joined, commit=False)
@@ -75,6 +77,12 @@ def _must_wait(s: State, flight: Flight, result: Result) -> bool:
     return not all(located)
 
 
+def _gives_way(s: State, flight: Flight, result: Result, id: str) -> bool:
+    """Transactions that cross could each wait for the other's commit, so only the lower id may wait."""
+    other = s.prepared[0].transaction if s.prepared else None
+    return bool(other and result.joined and flight.execution and id > other.top)
+
+
 def _locked_out(s: State, flight: Flight, changed: list[str]) -> list[str]:
     return cells.overlap(changed, [lock for f in s.flights.values() if f is not flight for lock in f.locks])
 
@@ -86,9 +94,13 @@ def _lost(s: State, flight: Flight, result: Result, tries: Tries, strict: bool) 
     moved = result.during and (result.during not in s.steps or s.steps[result.during].phase != "waiting")
     if lost or moved:
         tries.conflict = list(dict.fromkeys([*tries.conflict, *lost]))
-        tries.attempt, tries.reruns, s.reruns = tries.attempt + 1, tries.reruns + 1, s.reruns + 1
-        flight.void = True
+        _rerun(s, flight, tries)
     return flight.void
+
+
+def _rerun(s: State, flight: Flight, tries: Tries) -> None:
+    tries.attempt, tries.reruns, s.reruns = tries.attempt + 1, tries.reruns + 1, s.reruns + 1
+    flight.void = True
 
 
 def _settle_call(s: State, flight: Flight, result: Result, id: str) -> bool:

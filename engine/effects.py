@@ -63,8 +63,8 @@ def apply(s: State, result: Result, id: str, execution: Execution | None = None)
 
 def decide(s: State, id: str, joined: list[Target], commit: bool) -> None:
     """Tells the flows that joined a turn's transaction what became of it."""
-    for target in joined:
-        outbox.stage(s, target, Message(derive(id), kind="commit" if commit else "abort", about=id))
+    for target in joined:  # they take no event until they hear it
+        outbox.stage(s, target, Message(derive(id), kind="commit" if commit else "abort", about=id), express=True)
 
 
 def resolve(s: State, transaction: str, commit: bool) -> None:

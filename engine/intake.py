@@ -215,7 +215,7 @@ def _remove(s: State, order: Message) -> Answer:
     if order.kind == "redrive":
         found.error = None
         if found.to:
-            outbox.stage(s, found.to, found)
+            outbox.stage(s, found.to, found, express=found.kind == "commit")
         else:
             route(s, found)
     return receipts.OK

@@ -58,6 +58,7 @@ from . import (
     outbox,
     peers,
     queues,
+    receipts,
     streaming,
 )
 from .issuing import encode, has_local_room, has_room, issue, job_id, outstanding
@@ -143,7 +144,7 @@ class Engine:
             self._replies.append((ticket, Reply(actual_type=me.type)))
         elif to and to.uid not in ("", me.uid):  # for an earlier flow under this id
             self._replies += [(ticket, Reply(closed=True))] if ticket else []
-        elif ticket and (0 < batch.deadline <= s.marks_dropped_at or not batch.messages):
+        elif ticket and (not batch.messages or receipts.is_obsolete(s, batch)):
             self._replies.append((ticket, Reply()))
         else:
             intake.receive(s, batch, ticket)

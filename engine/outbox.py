@@ -17,18 +17,16 @@ from ..model.jobs import Deliver, Delivered
 from ..model.records import FORMAT, INBOX, Answer, Batch, EventStatus, Message, Target, fitting, weight
 from . import queues
 from .issuing import encode, has_room, issue, job_id, outstanding
-from .state import Lane, State, Tries
+from .state import EXPRESS, Lane, State, Tries
 
 LATE_SECONDS = 60.0  # a target may ignore an attempt older than this, so it can forget finished lanes
 _BATCH_BYTES = 256 * limits.KIB
 _JOBS = 50  # of first attempts, and as many again of retries
 _BACKOFF = Backoff(0.5, 2.0, 30.0)
-_DECISIONS = ("commit", "abort")
 
 
-def stage(s: State, to: Target, message: Message) -> None:
-    # A target takes no event while it is prepared, so a decision mustn't queue behind one.
-    suffix = "\n" if message.kind in _DECISIONS else ""
+def stage(s: State, to: Target, message: Message, express: bool = False) -> None:
+    suffix = EXPRESS if express else ""
     s.sent += 1
     message.to, message.lane, message.seq, message.at = to, s.run.epoch + suffix, s.sent, s.run.now
     lane = s.outbox.get(to.id + suffix) or s.outbox.setdefault(to.id + suffix, Lane())
@@ -104,19 +102,18 @@ def advance(s: State) -> float | None:
 
 
 def delivered(s: State, job: Deliver, outcome: Delivered) -> None:
-    key = job.to.id + ("\n" if job.batch.messages[0].kind in _DECISIONS else "")
+    key = job.to.id + (EXPRESS if job.batch.lane.endswith(EXPRESS) else "")
     lane = s.outbox[key]
     lane.job = ""
     if s.run.will is not None:
         outcome = Delivered()  # the courier has these messages, and will get the same answers
     pending = {message.seq: message for message in lane.messages}
-    # An embedded flow must be stopped, so it gets no more chances with what comes before that.
-    stopping = any(message.kind == "stop" for message in lane.messages)
     finished: dict[int, Answer | None] = {}
     error = outcome.error
     for sent, answer in zip(job.batch.messages, outcome.answers, strict=False):
-        if answer.retryable and not sent.transient and not stopping:
+        if answer.retryable and not sent.transient:
             error = answer.error
+            _hurry_stop(s, key)
             break
         finished[sent.seq] = answer
     if outcome.error:
@@ -132,6 +129,14 @@ def delivered(s: State, job: Deliver, outcome: Delivered) -> None:
         # A slow handler times out too, and its answer should be fetched soon.
         tries.failures = 1 if error.type == "Unavailable" else tries.failures + 1
         tries.not_before = s.run.now + _BACKOFF.delay(tries.failures)
+
+
+def _hurry_stop(s: State, key: str) -> None:
+    """An embedded flow must be stopped, even if it keeps failing on what was sent to it before."""
+    for stop in [message for message in s.outbox[key].messages if message.kind == "stop"]:
+        assert stop.to is not None
+        withdraw(s, key, lambda message: message.kind == "stop")
+        stage(s, stop.to, stop, express=True)
 
 
 def _deliver(s: State, lane: Lane) -> None:

@@ -13,7 +13,7 @@ from ..model.errors import Failure
 from ..model.records import Answer, Batch, EventStatus, Message, Reply
 from ..model.values import NULL
 from . import queues
-from .state import Mark, Receipt, State
+from .state import EXPRESS, Mark, Receipt, State
 
 OK = Answer()
 _TOO_OLD = Failure("LimitExceeded", "it took effect, but its response is no longer kept")
@@ -44,6 +44,19 @@ def remember(s: State, message: Message, answer: Answer) -> None:
                 old.answer = replace(old.answer, value=NULL, error=_TOO_OLD)
 
 
+def is_obsolete(s: State, batch: Batch) -> bool:
+    """An outbox's attempt that comes too late. Its sender may have withdrawn it, and will offer the rest again."""
+    if not batch.sender:
+        return False
+    if batch.deadline <= s.marks_dropped_at:
+        return True
+    own, express = s.marks.get(batch.lane), batch.lane.endswith(EXPRESS)
+    if own and batch.messages[-1].seq <= own.queued:
+        return False
+    later = (lane for lane, mark in s.marks.items() if mark.deadline > batch.deadline and mark.sender == batch.sender)
+    return any(lane.endswith(EXPRESS) == express for lane in later)
+
+
 def accept(s: State, batch: Batch, awaited: bool) -> list[Message]:
     """The messages of a batch that its lane hasn't brought before."""
     if not batch.lane:
@@ -52,7 +65,7 @@ def accept(s: State, batch: Batch, awaited: bool) -> list[Message]:
         tidy(s)
     mark = s.marks.pop(batch.lane) if batch.lane in s.marks else Mark(s.run.now, sender=batch.sender)
     s.marks[batch.lane] = mark  # the latest used come last
-    mark.used, mark.expires = s.run.now, 0.0
+    mark.used, mark.expires, mark.deadline = s.run.now, 0.0, max(mark.deadline, batch.deadline)
     for seq in [seq for seq in mark.answers if seq <= batch.acked]:
         s.answer_bytes -= _weight(mark.answers.pop(seq))
     fresh = [message for message in batch.messages if message.seq > mark.queued]

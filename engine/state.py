@@ -11,6 +11,8 @@ from ..model.errors import Failure
 from ..model.jobs import Bequeath, Job, Outline, Store
 from ..model.records import Answer, Identity, Message, Record, Target, Transaction
 
+EXPRESS = "\n"  # ends the name of an outbox lane that mustn't queue behind events to the same flow
+
 
 class Segment(Record):
     """A stretch of a queue. It is in memory, in a page, or (unchanged since it was stored) in both."""
@@ -111,6 +113,7 @@ class Mark(Record):
     answers: dict[int, Answer] = {}  # all but plain successes
     failed: tuple[int, Answer] | None = None
     sender: Target | None = None
+    deadline: float = 0.0  # of that sender's latest attempt
     expires: float = 0.0
 
 

@@ -120,6 +120,8 @@ class Definition:
         """The channel that a NAME or NAME/KEY stands for."""
         name, slash, key = queue.partition("/")
         field = self.fields.get(name)
+        if name in self.event_types and field is None:
+            raise UsageError(f"{name} is an event of {self.name}, not a channel. Send it by signal or update.")
         if not isinstance(field, Takeable):
             raise UsageError(self.no_such("channel or event", name))
         if isinstance(field, ChannelMap) != bool(slash):
@@ -131,9 +133,11 @@ class Definition:
 
     def no_such(self, what: str, name: str) -> str:
         ways = {
-            "by signal": [n for n, field in self.fields.items() if isinstance(field, Takeable)],
+            "by signal": [
+                n + "/KEY" * isinstance(f, ChannelMap) for n, f in self.fields.items() if isinstance(f, Takeable)
+            ],
             "by update": [n for n, handler in self.rpcs.items() if not isinstance(handler, Query)],
-            "by either": list(self.event_types),
+            "by signal or update": list(self.event_types),
             "by query": [n for n, handler in self.rpcs.items() if isinstance(handler, Query)],
         }
         takes = "; ".join(f"{', '.join(names)} {way}" for way, names in ways.items() if names)

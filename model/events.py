@@ -40,6 +40,8 @@ def decode_event(kind: type, raw: Raw) -> Any:
 
 
 def event_message(id: str, event: object, rules: Rules, kind: Kind = "event") -> Message:
+    if isinstance(event, type):
+        raise UsageError(f"{event.__name__} is a class. Send an instance of it: {event.__name__}(...)")
     codec = event_codec(type(event))
     return Message(
         id,

@@ -27,6 +27,9 @@ class Field:
         self.attribute = attribute
         self.label = f"{owner.__name__}.{attribute}"
 
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__.strip('_')} {self.label}>"
+
     def bound(self, flow: Any) -> Self:
         if flow is None:
             return self

@@ -61,12 +61,17 @@ class Handler:
 
     def __post_init__(self) -> None:
         if not inspect.isfunction(self.function):
+            decorator = self.decorator
             raise DefinitionError(
-                f"@{self.kind} goes directly on a method, and takes its options by keyword; it got {self.function!r}."
+                f"@{decorator} goes directly on a method, and takes its options by keyword; it got {self.function!r}."
             )
         self.name = self.name or self.function.__name__
         self.label = ".".join(self.function.__qualname__.split(".")[-2:])
         self.is_async = inspect.iscoroutinefunction(self.function)
+
+    @property
+    def decorator(self) -> str:
+        return {"event": "on", "close": "on_close"}.get(self.kind, self.kind)
 
     def __repr__(self) -> str:
         return f"<{self.kind} {self.label}>"

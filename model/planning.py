@@ -6,6 +6,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import msgspec
+from msgspec import Raw
 
 from . import rules
 from .channels import Takeable
@@ -95,6 +96,11 @@ def plan(
     elif not step.planner and (step.embeds or step.name in definition.states) and start.wait is None:
         start.wait = AnyOf([])
     return start
+
+
+def unplanned(step: Step[Any], id: str, input: Raw) -> Start:
+    """An execution whose wait and locks are worked out in a turn of its own, which is retried like any other."""
+    return msgspec.structs.replace(_pattern(step), id=id, input=input, planned=False)
 
 
 def recovery(flow: Definition, failed: Start) -> Start | None:

@@ -75,9 +75,9 @@ def _one_start(flow: Definition) -> Iterator[str]:
 def _start_input(flow: Definition) -> Iterator[str]:
     declared, taken = flow.input_type, flow.start_signature.input_type
     if declared is not Any and (taken or type(None)) != declared:
-        where = flow.start.label if flow.start else "no start step"
+        fault = f"{flow.start.label} takes {taken!r}" if flow.start else "it has no start step"
         yield (
-            f"{flow.name} declares the input {declared!r}, but {where} takes {taken!r}. "
+            f"{flow.name} declares the input {declared!r}, but {fault}. "
             "Give Flow[...] and the @step(start=True) the same type."
         )
 

@@ -11,7 +11,7 @@ from typing_extensions import TypeForm
 
 from .errors import DefinitionError, FlowpostError, UsageError
 from .fields import BoundField, Field
-from .turn import ABSENT
+from .turn import ABSENT, must_await
 from .values import check_name
 
 T = TypeVar("T")
@@ -105,6 +105,7 @@ class Entity(Defaulted, BoundField, Generic[T]):
     async def get(self) -> T:
         return self.decode(await self.turn.outside.read_entity(self.name))
 
+    @must_await
     async def update(self, change: Callable[[T], T | None]) -> T:
         """Changes the value atomically and at once, whatever becomes of this turn, and gives the new one.
 
@@ -119,6 +120,7 @@ class Entity(Defaulted, BoundField, Generic[T]):
 
         return self.decode(await self.turn.outside.change_entity(self.name, apply))
 
+    @must_await
     async def set(self, value: T) -> None:
         raw = self.codec.encode(value, self.label)
         await self.turn.outside.change_entity(self.name, lambda _: raw)

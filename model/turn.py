@@ -5,9 +5,10 @@ A turn reads its own writes, and leaves the snapshot alone while it runs.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
+from functools import wraps
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
 from msgspec import Raw
 
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from .fields import Field
     from .handlers import Handler
 
+_Method = TypeVar("_Method", bound=Callable[..., Coroutine[Any, Any, Any]])
 ABSENT: Any = object()
 _IMMUTABLE = (str, int, float, bool, bytes, type(None))
 
@@ -35,6 +37,23 @@ class Outside(Protocol):
     def write_stream(self, stream: Field, value: Raw) -> None: ...
     async def read_entity(self, name: str) -> Raw | None: ...
     async def change_entity(self, name: str, change: Callable[[Raw | None], Raw]) -> Raw: ...
+
+
+def must_await(method: _Method) -> _Method:
+    """For a method of something that has a `_turn`. That turn fails if the call is never awaited."""
+
+    async def awaited(self: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        if self._turn:
+            self._turn.unawaited.remove(method.__name__)
+        return await method(self, *arguments, **options)
+
+    @wraps(method)
+    def call(self: Any, /, *arguments: Any, **options: Any) -> Any:
+        if self._turn:
+            self._turn.unawaited.append(method.__name__)
+        return awaited(self, arguments, options)
+
+    return cast(_Method, call)
 
 
 class Turn:
@@ -49,6 +68,7 @@ class Turn:
         self.branch: Branch | None = None
         self.read_only = handler.kind == "query"
         self.over = False
+        self.unawaited: list[str] = []
         self._origin = origin
         self._counts: dict[object, int] = {}
         self._values: dict[str, tuple[Field, Any]] = {}
@@ -97,6 +117,11 @@ class Turn:
         return [cell[len(prefix) :] for cell, there in present.items() if there and cell.startswith(prefix)]
 
     def collect(self) -> None:
+        if self.unawaited:
+            raise UsageError(
+                f"{self.label} called {self.unawaited[0]}(...) and didn't await it, so it did nothing. "
+                "Await it in an async def; or for an event, use stage_send."
+            )
         for cell, (field, value) in self._values.items():
             if value is ABSENT:
                 if cell in self._written:
@@ -145,7 +170,7 @@ class Turn:
     def pending(self, channel: Takeable) -> list[Message]:
         queue = channel.queue
         if not any(queue == each.queue or each.queue == channel.name + "/" for each in self.handler.load):
-            decorator = {"step": "step", "event": "on", "close": "on_close"}.get(self.handler.kind, "rpc")
+            decorator = "rpc" if self.read_only else self.handler.decorator
             raise UsageError(
                 f"{self.label} read {channel.attribute}.pending_messages(), but didn't load it.\n"
                 f"Declare it: @{decorator}(load=[{channel.attribute}])"

@@ -19,7 +19,7 @@ from ..model.handlers import Step
 from ..model.jobs import StepTurn
 from ..model.policies import Headers, Retain, TimeToLive, rules_for
 from ..model.records import OUTCOMES, Kind, Message, Notice, Target
-from ..model.turn import Turn
+from ..model.turn import Turn, must_await
 from ..model.waits import SubFlowResult
 from .handles import address_of
 from .outreach import Neighbour, Outreach
@@ -158,10 +158,12 @@ class Context:
         for event in events:
             self.publish(event, headers=headers)
 
+    @must_await
     async def subscribe(self, event: type, flow: FlowType, id: str, *, task_queue: str | None = None) -> None:
         """From now on, whatever becomes of this turn, that flow's notifications of this type come as events."""
         await self._subscription("subscribe", event, self._find(flow, id, task_queue)[0])
 
+    @must_await
     async def unsubscribe(self, event: type, flow: FlowType, id: str, *, task_queue: str | None = None) -> None:
         with suppress(FlowNotFound, FlowClosed):
             await self._subscription("unsubscribe", event, self._find(flow, id, task_queue)[0])

@@ -14,7 +14,7 @@ from ..model.events import event_message
 from ..model.fields import Field
 from ..model.policies import Headers, Rules, rules_for
 from ..model.records import Answer, EventStatus, Identity, Message, Notice, Target, Transaction
-from ..model.turn import Turn
+from ..model.turn import Turn, must_await
 from ..model.values import derive
 from . import spans
 from .messenger import Messenger
@@ -123,6 +123,11 @@ class Neighbour(Messenger):
     def __init__(self, outreach: Outreach, target: Target, definition: Definition | None) -> None:
         super().__init__(outreach.session.post, target, definition)
         self._outreach = outreach
+        self._turn = outreach.turn
+
+    if not TYPE_CHECKING:  # which would lose their overloads
+        publish, call = must_await(Messenger.publish), must_await(Messenger.call)
+        send, request = must_await(Messenger.send), must_await(Messenger.request)
 
     def stage_send(self, event: object, *, headers: Headers = ()) -> str:
         """Sends an event after this turn commits, and not otherwise. Gives its id."""

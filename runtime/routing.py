@@ -89,7 +89,7 @@ def _for_opening(session: Session, call: Message) -> Attempt | Result:
         return Result()
     attempt = Attempt(session, step, ("open",), [call])
     attempt.arguments = arguments
-    attempt.body = partial(_plan, attempt, step, "", None)
+    attempt.body = partial(_open, attempt, step, call)
     return attempt
 
 
@@ -162,6 +162,13 @@ def _collect(session: Session, attempt: Attempt, turn: StepTurn, reports: list[M
             collected.append(ChannelMessage(message.id, BranchFailure(message.seq, message.error)))
         elif message not in late:
             collected.append(ChannelMessage(message.id, join.codec.decode(message.value, join.label)))
+
+
+def _open(attempt: Attempt, step: Step[Any], call: Message) -> None:
+    try:
+        _plan(attempt, step, "", None)
+    except Exception:  # in the user's wait or locks, which a deploy may fix
+        attempt.turn.result.starts.append(planning.unplanned(step, attempt.turn.next_id(), call.value))
 
 
 def _plan(attempt: Attempt, step: Step[Any], id: str, key: str | None) -> None:

@@ -1,5 +1,6 @@
 """Join rounds, sub-flows, embedded flows with forwarding, entities and awaited calls."""
 
+import asyncio
 from collections import Counter
 from dataclasses import dataclass
 
@@ -225,6 +226,9 @@ async def groups(world):
     await together(world, *clients)
 
     closed = world.flows[crew.id].closed
+    if world.flows[crew.id].terminated:
+        await asyncio.sleep(60)  # it may have been starting a member
+        await world.settle()
     done = Counter(turn.subject for turn in evidence.committed("chore"))
     done.update(each.value["number"] for each in await crew.dead_letters() if each.name == "Chore")
     check(max(done.values(), default=0) <= 1, "sent once", "Forwarded events were handled or buried", done, "times")

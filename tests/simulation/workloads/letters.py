@@ -95,7 +95,7 @@ async def check_letters(world):
     for turn in evidence.committed("read"):
         staged = evidence.letters[turn.subject]
         reads[staged.number].append(turn)
-        lanes[staged.origin.flow, staged.to] += [] if staged.redriven else [staged]
+        lanes[staged.origin.flow, staged.to] += [staged] if staged.origin.committed and not staged.redriven else []
     for id in dict.fromkeys(staged.origin.flow for staged in evidence.letters.values()):
         dead += [each.value["number"] for each in await client.reference(id).dead_letters() if each.name == "Letter"]
     for number, staged in evidence.letters.items():
