@@ -29,19 +29,18 @@ def replies(s: State, leaving: bool) -> list[tuple[str, Reply]]:
     # While a local job runs the task goes on, and more answers may join the same reply.
     resting = not local_running(s)
     slow = s.serial in s.flights and bool(s.flights[s.serial].worker)
-    closed = s.closed or (s.closing and not s.tentative)
     for ticket, ask in list(s.run.asks.items()):
         if ask.lane:
             mark = s.marks[ask.lane]
             complete = mark.settled >= ask.seqs[-1] or mark.failed or mark.round != ask.round
             begun = mark.settled >= ask.seqs[0] and (slow or s.prepared or s.answer_bytes > RESPONSE_BYTES)
             crowded = len(s.run.asks) > _PARKED
-            if not (leaving or closed or complete or (resting and (begun or crowded))):
+            if not (leaving or s.ending or complete or (resting and (begun or crowded))):
                 continue
-        elif not (leaving or closed or ask.answer):
+        elif not (leaving or s.ending or ask.answer):
             continue
         if s.run.spent < _TASK_BYTES or (leaving and not ask.lane):
-            reply = _reply(s, ask, closed)
+            reply = _reply(s, ask)
         elif leaving:
             reply = Reply()
         else:
@@ -53,9 +52,9 @@ def replies(s: State, leaving: bool) -> list[tuple[str, Reply]]:
     return due
 
 
-def _reply(s: State, ask: Ask, closed: bool) -> Reply:
+def _reply(s: State, ask: Ask) -> Reply:
     if not ask.lane:
-        return Reply([ask.answer or (_CLOSED if closed else STILL_QUEUED)])
+        return Reply([ask.answer or (_CLOSED if s.ending else STILL_QUEUED)])
     reply = receipts.reply(s, ask.lane, ask.seqs)
     if reply.answers:
         mark = s.marks[ask.lane]

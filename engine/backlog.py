@@ -105,9 +105,12 @@ def _spill(s: State) -> None:
     excess = s.resident_bytes - _PRESSURE_BYTES
     chosen: list[Segment] = []
     ends: list[Segment] = []
-    for queue in s.queues.values():
+    held: dict[str, int] = {}  # by queue: the last place that a message may be put back in
+    for message in (message for execution in s.steps.values() for message in execution.held):
+        held[message.name] = max(message.n, held.get(message.name, 0))
+    for name, queue in s.queues.items():
         for index, segment in enumerate(queue.segments):
-            if segment.messages is None or segment.key in s.run.wanted:
+            if not segment.messages or segment.key in s.run.wanted or segment.messages[0].n < held.get(name, 0):
                 continue
             if segment.page in storing:
                 excess -= segment.bytes

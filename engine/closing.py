@@ -12,7 +12,7 @@ import msgspec
 from ..model.effects import Close
 from ..model.errors import Failure
 from ..model.jobs import Bequeath, Nudge, Store
-from ..model.records import CALLS, INBOX, PREFIX, Identity, Message
+from ..model.records import CALLS, INBOX, PREFIX, Identity, Message, Target
 from ..model.values import derive
 from . import carrying, dispatch, effects, outbox, queues, steps
 from .issuing import encode, has_room, issue, job_id, outstanding
@@ -36,8 +36,8 @@ def review(s: State) -> None:
         _call_off(s)
     if s.closing:
         return
-    undisturbable = s.prepared or dispatch.chaining(s)
-    if s.close and not s.close.graceful:
+    undisturbable = s.prepared or dispatch.chaining(s) or s.revoked in s.outbox
+    if s.close and s.forced:
         if not undisturbable:
             _begin(s, s.close)
         return
@@ -54,7 +54,7 @@ def review(s: State) -> None:
 
 
 def review_graceful(s: State) -> None:
-    if s.close and s.close.graceful and not (s.closing or s.steps or s.serial or s.prepared):
+    if s.close and s.close.graceful and not (s.closing or s.steps or s.serial or s.prepared or s.revoked in s.outbox):
         _begin(s, s.close)
 
 
@@ -112,6 +112,9 @@ def _call_off(s: State) -> None:
     _drop_calls(s)
     if s.last:
         effects.decide(s, s.last.id, s.last.result.joined, commit=False)
+    if s.courier:  # it must hear this before the flow closes, since it can't ask once the id is used again
+        s.revoked = s.courier
+        outbox.stage(s, Target(s.courier), Message(derive(s.courier), kind="abort", about=s.courier))
     s.close, s.last, s.run.will = s.overridden or s.postponed, None, None
     s.closing = s.sealed = False
     s.overridden = s.postponed = None

@@ -50,6 +50,7 @@ def settle(s: State, flight: Flight) -> None:
         settled += 1
         if flight.void or not (_settle_call if flight.calls else _settle_step)(s, flight, result, id):
             effects.decide(s, id, result.joined, commit=False)
+            flight.refused += flight.void
     del flight.results[:settled]
     if flight.end and not flight.results:
         _land(s, flight)
@@ -172,6 +173,7 @@ def _settle_step(s: State, flight: Flight, result: Result, id: str) -> bool:
             return False
         flight.execution = ""
         effects.apply(s, result, id, execution)
+        streaming.committed(s, execution.start.id, [start.id for start in result.starts])
         if result.then is not None:
             _follow(s, flight, result.starts[0].id, result.then)
         return True
@@ -183,6 +185,7 @@ def _settle_step(s: State, flight: Flight, result: Result, id: str) -> bool:
         unfit = [message for message in execution.held if message.id in result.unfit]
         steps.hold(s, execution, [message for message in execution.held if message.id not in result.unfit])
         for message in unfit:
+            message.was_queued = True
             queues.bury(s, message, result.unfit[message.id])
         steps.release(s, execution)
         steps.wait(s, execution)

@@ -14,7 +14,7 @@ from ..model.jobs import Attach, Run, Snapshot, StepTurn
 from ..model.records import CALLS, ENTITIES, INBOX, PREFIX, EventStatus, Message, refusal
 from . import cells, groups, matching, queues, receipts, steps
 from .issuing import PAYLOAD_BYTES, encode, has_local_room, has_room, issue, job_id
-from .state import Execution, Flight, State
+from .state import Execution, Flight, State, Tries
 
 _STARTING = 40
 _RUNNING = 500
@@ -122,6 +122,8 @@ def _next_calls(s: State) -> list[Message]:
         while served < len(waiting) and _serve(s, waiting[served]):
             served += 1
         queues.take(s, CALLS, served)
+        if served:
+            s.call_tries = Tries()  # they were the first call's, with its claim on locks
         if served < len(waiting) or not waiting:
             break
     calls = waiting[served : served + 1]

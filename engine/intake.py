@@ -34,6 +34,7 @@ from . import (
     matching,
     notifications,
     outbox,
+    peers,
     queues,
     receipts,
     streaming,
@@ -182,6 +183,8 @@ def _serve(s: State, message: Message) -> Answer:
             effects.request_close(s, Close("stopped"))
         case "outcome":
             groups.finished(s, message.about, message)
+        case "abort" if s.unconfirmed and message.about == s.courier:
+            peers.dismiss(s)
         case "commit" | "abort":
             effects.resolve(s, message.about, message.kind == "commit")
         case "delete" | "redrive" | "discard":

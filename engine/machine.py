@@ -292,7 +292,7 @@ def _decide(s: State) -> None:
     if not s.closing:
         intake.advance(s)
     closing.review(s)
-    if not s.closing and not (s.close and not s.close.graceful):
+    if not s.closing and not s.forced:
         matching.advance(s)
         closing.review_graceful(s)
     for flight in list(s.flights.values()):
@@ -305,7 +305,7 @@ def _issue_regular(s: State) -> list[float | None]:
     wake = [peers.advance(s)]
     if s.closing:
         return [*wake, s.call_tries.not_before if s.call_tries.not_before > s.run.now else None]
-    if s.run.begun and not (s.close and not s.close.graceful):
+    if s.run.begun and not s.forced:
         wake.append(dispatch.start_steps(s))
     timers = (s.deadline, s.run.next_deadline, notifications.next_prune(s))
     return wake + [moment for moment in timers if moment and moment > s.run.now]
@@ -318,9 +318,13 @@ def _issue_local(s: State, ready: bool) -> list[float | None]:
         issue(s, notifications.announcement(s))
     if s.is_courier or s.sealed:
         return []
-    forced = s.close and not s.close.graceful and not s.prepared
+    forced = s.forced and not s.prepared
     intake.admit(s)
-    return [dispatch.start_calls(s) if s.run.begun and not s.closing and not forced else None]
+    claimed = s.call_tries.conflict
+    wake = [dispatch.start_calls(s) if s.run.begun and not s.closing and not forced else None]
+    if claimed and not s.call_tries.conflict:
+        wake.append(dispatch.start_steps(s))  # some may have been passed over for that claim
+    return wake
 
 
 def _fits_farewell(s: State) -> bool:

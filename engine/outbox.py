@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from ..model import limits
 from ..model.effects import Backoff
 from ..model.errors import Failure
-from ..model.jobs import Deliver, Delivered
+from ..model.jobs import Bequeath, Deliver, Delivered
 from ..model.records import FORMAT, INBOX, Answer, Batch, EventStatus, Message, Target, fitting, weight
 from . import queues
 from .issuing import encode, has_room, issue, job_id, outstanding
@@ -29,7 +29,7 @@ def stage(s: State, to: Target, message: Message, express: bool = False) -> None
     suffix = EXPRESS if express else ""
     s.sent += 1
     message.to, message.lane, message.seq, message.at = to, s.run.epoch + suffix, s.sent, s.run.now
-    lane = s.outbox.get(to.id + suffix) or s.outbox.setdefault(to.id + suffix, Lane())
+    lane = s.outbox.setdefault(to.id + suffix, Lane())
     lane.messages.append(message)
     s.outbox_count += 1
     s.outbox_bytes += message.size
@@ -89,7 +89,7 @@ def advance(s: State) -> float | None:
     wake: list[float] = []
     for key, lane in list(s.outbox.items()):
         retry = lane.tries.attempt > 1
-        if lane.job:
+        if lane.job or (key == s.revoked and outstanding(s, Bequeath)):
             continue
         if lane.tries.not_before > s.run.now and not lane.messages[0].expired(s.run.now):
             wake.append(min(lane.tries.not_before, lane.messages[0].expires or lane.tries.not_before))

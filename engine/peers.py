@@ -69,6 +69,11 @@ def swept(s: State, job: Sweep, outcome: Swept) -> None:
     s.sweep_size = len(s.marks) + sum(map(len, s.subscriptions.values())) + max(len(_remembered(s)), _REMEMBERED)
 
 
+def dismiss(s: State) -> None:
+    """Ends a courier whose flow didn't close after all."""
+    s.unconfirmed, s.outbox, s.pages = False, {}, {}
+
+
 def _remembered(s: State) -> dict[Target, bool]:
     """By flow: whether it must be asked what it has pending."""
     known = {each: False for subscribers in s.subscriptions.values() for each in subscribers.values()}
@@ -77,7 +82,8 @@ def _remembered(s: State) -> dict[Target, bool]:
 
 def _sweep_remembered(s: State) -> None:
     known = _remembered(s)
-    if len(known) < _REMEMBERED // 2:
+    lanes = sum(1 for mark in s.marks.values() if mark.sender and not mark.expires)  # one for each run of a sender
+    if max(len(known), lanes) < _REMEMBERED // 2:
         s.sweep_size = len(s.marks) + sum(map(len, s.subscriptions.values())) + _REMEMBERED // 2
     elif has_room(s):
         senders = [target for target, questioned in known.items() if questioned][:_AT_ONCE]
@@ -99,4 +105,4 @@ def _confirm(s: State, flow: Peer) -> None:
     if flow.state == "missing" or (flow.state == "closed" and flow.pending.courier == s.courier):
         s.unconfirmed = False
     elif flow.state != "open" or flow.pending.courier != s.courier:
-        s.unconfirmed, s.outbox, s.pages = False, {}, {}
+        dismiss(s)

@@ -6,11 +6,12 @@ memory; whoever needs it marks it as wanted, and comes back when `backlog` has f
 
 from __future__ import annotations
 
+from bisect import insort
 from collections.abc import Callable, Iterator
 
 from ..model.errors import Failure
 from ..model.limits import CHANNEL_KEYS, KIB, too_large
-from ..model.records import CALLS, DEAD_LETTERS, INBOX, PREFIX, Message, weight
+from ..model.records import CALLS, DEAD_LETTERS, INBOX, PREFIX, Message, fitting, weight
 from .state import Queue, Segment, State
 
 SEGMENT_BYTES = 512 * KIB
@@ -69,17 +70,23 @@ def push(s: State, name: str, message: Message) -> None:
 
 
 def put_back(s: State, name: str, messages: list[Message]) -> None:
-    """Returns messages to where they were, which is at the front."""
-    if not messages:
-        return
-    segments = _open(s, name).segments
-    if not segments or segments[0].messages is None:
-        s.position += 1
-        segments.insert(0, Segment(s.position, []))
-    segment = segments[0]
-    segment.messages = sorted([*messages, *(segment.messages or ())], key=lambda message: message.n)
-    segment.last = segment.messages[-1].n
-    _resize(s, name, segment, len(messages), sum(message.size for message in messages))
+    """Returns messages to where they were. Only others that were put back can be ahead, and those are in memory."""
+    for message in messages:
+        segments = _open(s, name).segments
+        index = next((i for i, each in enumerate(segments) if each.last > message.n), len(segments))
+        if index == len(segments) or segments[index].messages is None:
+            if index and segments[index - 1].messages is not None:
+                index -= 1
+            else:
+                segments.insert(index, _segment(s, []))
+        segment = segments[index]
+        assert segment.messages is not None
+        insort(segment.messages, message, key=lambda each: each.n)
+        segment.last = segment.messages[-1].n
+        _resize(s, name, segment, 1, message.size)
+        if segment.bytes > 2 * SEGMENT_BYTES and segment.count > 1:  # it must fit in a page
+            first = fitting(segment.messages, SEGMENT_BYTES)
+            segments[index : index + 1] = _segment(s, first), _segment(s, segment.messages[len(first) :])
 
 
 def front(s: State, name: str, most: int | None, limit: int, *, partial: bool = False) -> list[Message] | None:
@@ -163,6 +170,12 @@ def bury(s: State, message: Message, reason: Failure) -> None:
 
 def sizes(s: State) -> dict[str, int]:
     return {name: queue.count for name, queue in s.queues.items() if not name.startswith(PREFIX)}
+
+
+def _segment(s: State, messages: list[Message]) -> Segment:
+    s.position += 1
+    size = sum(message.size for message in messages)
+    return Segment(s.position, messages, len(messages), size, messages[-1].n if messages else 0)
 
 
 def _open(s: State, name: str) -> Queue:

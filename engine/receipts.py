@@ -121,7 +121,7 @@ def reply(s: State, lane: str, seqs: list[int]) -> Reply:
             break
         answers.append(mark.answers.get(seq, OK) if seq > mark.forgotten else _FORGOTTEN)
         room -= _weight(answers[-1])
-    return Reply(answers, closed=s.closed or (s.closing and not s.tentative))
+    return Reply(answers, closed=s.ending)
 
 
 def backed_up(s: State) -> float | None:

@@ -90,6 +90,7 @@ class Flight(Record):
     results: list[Result] = []  # received, and not settled yet
     end: Literal["", "done", "lost", "declined"] = ""
     void: bool = False  # a result was refused, so the later ones are too
+    refused: int = 0
 
 
 class Prepared(Record):
@@ -141,6 +142,7 @@ class Checkpoint(Record):
     message: Message
     flights: dict[str, int]  # the results seen when each was last asked; -1 if it wasn't
     redo: bool = False  # streamed work was lost, and must run again first
+    owed: dict[str, int] = {}  # by execution: the refused turns to run again, its own and those after it
 
 
 class Feed(Record):
@@ -254,5 +256,16 @@ class State(Record):
     last: Prepared | None = None
     closed: bool = False
     courier: str = ""
+    revoked: str = ""  # the courier of a close that was called off
     is_courier: bool = False
     unconfirmed: bool = False  # a courier whose flow may yet stay open
+
+    @property
+    def ending(self) -> bool:
+        """It is closing for good."""
+        return self.closing and not self.tentative
+
+    @property
+    def forced(self) -> bool:
+        """It was asked to close now."""
+        return self.close is not None and not self.close.graceful

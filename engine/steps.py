@@ -15,6 +15,7 @@ from .issuing import encode, issue, job_id
 from .state import Execution, Flight, Round, State
 
 _CANCELLED = Failure("Cancelled", "the branch was cancelled")
+_SERVED = Failure("UsageError", "the branch's step already has an execution for that key")
 _SILENT = Failure("NoReport", "the branch ended without a report")
 
 
@@ -22,8 +23,9 @@ def begin(s: State, starts: list[Start]) -> None:
     for start in starts:
         if start.gathers:
             s.rounds[start.gathers] = Round(start.branches, dict.fromkeys(range(start.branches), 0))
-    for start in starts:
-        add(s, start)
+    for start in [start for start in starts if add(s, start) is None]:
+        if start.branch and (live := _live(s, start.branch)) and not live[start.branch.index]:
+            report(s, start.branch, Message(start.id, start.branch.round, error=_SERVED))
 
 
 def add(s: State, start: Start) -> Execution | None:

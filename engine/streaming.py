@@ -12,6 +12,8 @@ from . import queues, receipts
 from .issuing import encode, issue, job_id
 from .state import Checkpoint, Flight, State
 
+_MOST_TURNS = 4_096  # more than one job's report has room for
+
 
 def under_way(s: State) -> bool:
     return any(each.phase in ("ready", "running") and each.streamed for each in s.steps.values())
@@ -24,7 +26,16 @@ def checkpoint(s: State, message: Message) -> None:
 def landed(s: State, flight: Flight) -> None:
     for waiting in s.checkpoints:
         if waiting.flights.pop(flight.id, None) is not None and (flight.void or flight.end == "lost"):
-            waiting.redo = True
+            if flight.execution:
+                waiting.owed[flight.execution] = _MOST_TURNS if flight.end == "lost" else flight.refused
+            else:
+                waiting.redo = True
+
+
+def committed(s: State, execution: str, successors: list[str]) -> None:
+    for waiting in s.checkpoints:
+        if (owed := waiting.owed.pop(execution, 0)) > 1:
+            waiting.owed.update(dict.fromkeys(successors, owed - 1))
 
 
 def nudged(s: State, job: Nudge, outcome: Nudged) -> None:
@@ -34,7 +45,6 @@ def nudged(s: State, job: Nudge, outcome: Nudged) -> None:
 
 
 def advance(s: State) -> None:
-    over = s.closing and not s.tentative
     for waiting in s.checkpoints[:]:
         for id, asked in waiting.flights.items():
             flight = s.flights[id]
@@ -43,10 +53,11 @@ def advance(s: State) -> None:
             if slow and asked != flight.seen:
                 waiting.flights[id] = flight.seen
                 issue(s, Nudge(job_id(s), flight.worker, id, seen=flight.seen))
-        if not waiting.flights and not (waiting.redo and (over or under_way(s))):
+        owing = any(s.ending or (id in s.steps and s.steps[id].phase != "waiting") for id in waiting.owed)
+        if not waiting.flights and not owing and not (waiting.redo and (s.ending or under_way(s))):
             s.checkpoints.remove(waiting)
             receipts.settle(s, waiting.message, receipts.OK)
-    if s.feeds and (over or _at_rest(s)):
+    if s.feeds and (s.ending or _at_rest(s)):
         for feed in s.feeds:
             if feed.bytes > limits.RESPONSE_BYTES:
                 what = "The input was handled, but the notifications to return"

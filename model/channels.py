@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 
 from typing_extensions import TypeForm
 
-from .errors import DefinitionError
+from .errors import DefinitionError, UsageError
 from .fields import BoundField
 from .policies import Headers, duration
 from .values import check_name
@@ -33,6 +33,10 @@ class Takeable(BoundField):
     @property
     def queue(self) -> str:
         return self.name
+
+    def check_public(self) -> None:
+        if self.private:
+            raise UsageError(f"{self.label} is private: only the flow's own handlers publish to it")
 
     def for_one(self) -> Wait:
         return self._wait(1, 1)

@@ -42,7 +42,7 @@ class EventStatus(StrEnum):
     UNDELIVERED = "undelivered"
 
 
-_TAKEN = frozenset((EventStatus.CONSUMED, EventStatus.FORWARDED, EventStatus.ACCEPTED))
+TAKEN = frozenset((EventStatus.CONSUMED, EventStatus.FORWARDED, EventStatus.ACCEPTED))
 
 
 class Record(Struct, omit_defaults=True):
@@ -101,6 +101,7 @@ class Message(Record, gc=False):
     callers: tuple[str, ...] = ()  # the flows whose handlers wait for this
     transaction: Transaction | None = None
     secrets: tuple[str, ...] = ()
+    was_queued: bool = False  # a dead letter that came out of its channel, and so may enter it again
 
     @property
     def size(self) -> int:
@@ -153,7 +154,7 @@ class Answer(Record):
 
     @property
     def ok(self) -> bool:
-        return self.status in _TAKEN
+        return self.status in TAKEN
 
     @property
     def retryable(self) -> bool:

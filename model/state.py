@@ -87,10 +87,16 @@ class AttributeMap(BoundField, MutableMapping[str, T]):
         self.turn.write(self._cell(key), self, ABSENT)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.turn.cell_keys(self.name + "/"))
+        return iter(list(self.turn.map_keys(self.name)))
 
     def __len__(self) -> int:
-        return len(self.turn.cell_keys(self.name + "/"))
+        return len(self.turn.map_keys(self.name))
+
+    def popitem(self) -> tuple[str, T]:
+        """The last entry, as with a dict. The inherited one would list every key for each call."""
+        for key in reversed(self.turn.map_keys(self.name)):
+            return key, self.pop(key)
+        raise KeyError(f"{self.label} is empty")
 
     def _cell(self, key: str) -> str:
         return f"{self.name}/{check_name(key, 'An AttributeMap key')}"

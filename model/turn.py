@@ -73,6 +73,7 @@ class Turn:
         self._counts: dict[object, int] = {}
         self._values: dict[str, tuple[Field, Any]] = {}
         self._stored: dict[str, Raw] = {}  # of the values that may be changed in place
+        self._keys: dict[str, dict[str, None]] = {}
         self._reads: set[str] = set()
         self._written: set[str] = set()
         self._published: dict[str, dict[str, Message]] = {}  # by queue and id
@@ -109,12 +110,23 @@ class Turn:
         self.effects("write an attribute")
         self._values[cell] = (field, value)
         self._written.add(cell)
+        name, _, key = cell.partition("/")
+        if (keys := self._keys.get(name)) is not None:
+            if value is ABSENT:
+                keys.pop(key, None)
+            else:
+                keys[key] = None
 
-    def cell_keys(self, prefix: str) -> list[str]:
-        self._reads.add(prefix)
-        present = dict.fromkeys(self.snapshot.cells, True)
-        present.update((cell, value is not ABSENT) for cell, (_, value) in self._values.items())
-        return [cell[len(prefix) :] for cell, there in present.items() if there and cell.startswith(prefix)]
+    def map_keys(self, name: str) -> dict[str, None]:
+        """Later writes keep it up to date."""
+        if name not in self._keys:
+            prefix = name + "/"
+            self._reads.add(prefix)
+            present = dict.fromkeys(self.snapshot.cells, True)
+            present.update((cell, value is not ABSENT) for cell, (_, value) in self._values.items())
+            cells = (cell for cell, there in present.items() if there and cell.startswith(prefix))
+            self._keys[name] = dict.fromkeys(cell[len(prefix) :] for cell in cells)
+        return self._keys[name]
 
     def collect(self) -> None:
         if self.unawaited:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..model.definition import Definition
-from ..model.errors import Failure, FlowpostError, UsageError
+from ..model.errors import Failure, FlowpostError
 from ..model.jobs import Admit, Admitted, Outline
 from ..model.planning import outline_of
 from ..model.policies import rules_for
@@ -38,8 +38,8 @@ def classify(flow: Definition, messages: list[Message], embedded: bool = False) 
             continue
         try:
             channel = flow.channel(message.name)
-            if channel.private:
-                raise UsageError(f"{channel.label} is private: only the flow's own handlers publish to it")
+            if not message.was_queued:
+                channel.check_public()
             value = channel.codec.decode(message.value, f"A message for {channel.label}")
         except FlowpostError as error:
             outcome.refused[index] = Failure.of(error)

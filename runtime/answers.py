@@ -11,11 +11,10 @@ from msgspec import Raw
 
 from ..model.errors import EventRefused, Failure, FlowClosed, FlowNotFound, FlowpostError
 from ..model.events import decode_event
-from ..model.records import EventStatus, Message
+from ..model.records import TAKEN, EventStatus, Message
 from ..model.values import Codec
 
 T = TypeVar("T")
-_TAKEN = (EventStatus.CONSUMED, EventStatus.FORWARDED, EventStatus.ACCEPTED, EventStatus.DUPLICATED)
 
 
 @dataclass(slots=True)
@@ -28,7 +27,7 @@ class Sent:
 
     def raise_for_status(self) -> None:
         """Raises unless the event was consumed, forwarded or accepted, now or under the same id before."""
-        if self.status not in _TAKEN:
+        if self.status not in TAKEN and self.status != EventStatus.DUPLICATED:
             raise self._exception()
 
     def _exception(self) -> FlowpostError:

@@ -163,7 +163,7 @@ def _batch(inputs: Sequence[bytes]) -> Batch:
     for message in batch.messages:
         if large and (len(message.value) > limits.VALUE_BYTES or _envelope_size(message) > _ENVELOPE_BYTES):
             raise LimitExceeded("A message of the batch is too large")
-        message.lane = ""
+        message.lane, message.was_queued = "", False
         if message.kind not in ("subscribe", "unsubscribe"):
             message.to = None
     return batch

@@ -34,7 +34,6 @@ if TYPE_CHECKING:
     from .session import Session
 
 logger = logging.getLogger("flowpost")
-_encode = msgspec.json.Encoder().encode
 
 
 class Attempt:
@@ -139,7 +138,7 @@ class Attempt:
             start.traceparent = outreach.cause
             start.no_tracing = self.untraced and self.body is not None
             start.siblings = turn.key if len(starts) > 1 else ""
-        self.size = len(_encode(result))
+        self.size = len(msgspec.json.encode(result))
         if self.size > limits.TURN_EFFECTS_BYTES:
             raise LimitExceeded(limits.too_large(f"The effects of {label}", self.size, limits.TURN_EFFECTS_BYTES))
         self._end(result, None)

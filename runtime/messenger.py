@@ -188,8 +188,7 @@ class Messenger:
 
     def _for_channel(self, channel: Channel[T], value: T, headers: Headers, kind: Kind) -> tuple[Message, Rules]:
         queue = self._queue(channel)
-        if channel.private:
-            raise UsageError(f"{channel.label} is private: only the flow's own handlers publish to it")
+        channel.check_public()
         rules = rules_for(type(value), headers)
         raw = channel.codec.encode(value, f"A message for {channel.label}")
         return Message("", queue, raw, kind, no_tracing=rules.no_tracing), rules

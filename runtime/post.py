@@ -216,6 +216,8 @@ async def within(seconds: float | None, id: str, work: Awaitable[T]) -> T:
     try:
         async with asyncio.timeout(seconds):
             return await work
+    except CallTimeout:
+        raise  # of a shorter limit within
     except TimeoutError:
         raise CallTimeout(f"The flow {id!r} gave no answer in {seconds:g} s. Is a worker running?") from None
 

@@ -184,11 +184,18 @@ class Session:
         calls = self.job.calls[len(self.results) : len(self.results) + 2]
         if len(calls) < 2 or result.load or result.close or result.ends or result.joined:
             return False
+        if result.deletes and not self._knows(result.deletes):
+            return False
         if not result.answer.ok:
             # An outbox sends nothing more until a failed event has succeeded.
             return not result.answer.retryable or not calls[0].in_order
         moves = result.starts or result.cancels
         return not (moves and (self.flow.states or self.flow.embedded))
+
+    def _knows(self, deletes: dict[str, list[str]]) -> bool:
+        """The messages were loaded. Otherwise only the engine can tell what their deletion leaves."""
+        pages = self.job.snapshot.pages
+        return all(set(ids) <= {each.id for each in pages.get(queue, ())} for queue, ids in deletes.items())
 
     def _follows(self, result: Result) -> bool:
         """Moves on to the one step that a result leads to, if it is ready and nothing can come between."""

@@ -21,7 +21,6 @@ CONTINUE = PREFIX + "continue_as_new"
 AS_RESULT = PREFIX + "as_result"  # a second input of a query: its failure is to come as a Refusal
 RELEASE = "release"
 
-_encode = msgspec.json.Encoder().encode
 _METADATA = {"encoding": b"json/plain"}
 
 
@@ -32,7 +31,7 @@ class Refusal(msgspec.Struct):
 
 
 def pack(value: object) -> RawValue:
-    return RawValue(Payload(metadata=_METADATA, data=_encode(value)))
+    return RawValue(Payload(metadata=_METADATA, data=msgspec.json.encode(value)))
 
 
 def unpack(value: RawValue, kind: type[T]) -> T:
@@ -44,7 +43,7 @@ def refusal_in(value: RawValue) -> Failure | None:
 
 
 def marked(inputs: Sequence[RawValue], mark: str) -> bool:
-    return contents(inputs[1:]) == [_encode(mark)]
+    return contents(inputs[1:]) == [msgspec.json.encode(mark)]
 
 
 def contents(values: Sequence[RawValue]) -> list[bytes]:
