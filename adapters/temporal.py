@@ -94,20 +94,21 @@ class TemporalTransport:
         return wire.unpack(reply, Reply)
 
     async def query(self, id: str, name: str, argument: Raw) -> Raw:
-        try:
-            with _translated(id):
-                inputs = [wire.pack(argument), wire.pack(wire.AS_RESULT)]
-                handle = self._client.get_workflow_handle(id)
-                answer: RawValue = await handle.query(name, args=inputs, result_type=RawValue)
-        except WorkflowQueryFailedError as error:
-            raise errors.FlowpostError(f"{id!r} refused the query; is it a flow? {error.message}") from None
-        if failure := wire.refusal_in(answer):
+        # A query that splits a task would miss what was sent just before it. The next one waits for that task's end.
+        for mark in (wire.IF_SETTLED, wire.AS_RESULT):
+            try:
+                with _translated(id):
+                    handle, inputs = self._client.get_workflow_handle(id), [wire.pack(argument), wire.pack(mark)]
+                    answer: RawValue = await handle.query(name, args=inputs, result_type=RawValue)
+            except WorkflowQueryFailedError as error:
+                raise errors.FlowpostError(f"{id!r} refused the query; is it a flow? {error.message}") from None
+            if not (failure := wire.refusal_in(answer)):
+                return Raw(answer.payload.data)
             if failure.type != "Unavailable":
                 raise failure.error()
-            if (await self.describe(id)).state == "terminated":
-                raise errors.FlowClosed(f"The flow {id!r} was terminated as it loaded its state, so it can't be read")
-            raise errors.Unavailable(failure.message)
-        return Raw(answer.payload.data)
+        if (await self.describe(id)).state == "terminated":
+            raise errors.FlowClosed(f"The flow {id!r} was terminated as it loaded its state, so it can't be read")
+        raise errors.Unavailable("The flow is busy, or loading its state")
 
     async def describe(self, id: str) -> Status:
         with _translated(id):

@@ -111,7 +111,10 @@ class FlowWorkflow:
             raise _application_error(error.failure if isinstance(error, CallFailed) else Failure.of(error)) from None
 
     def _query(self, name: str, inputs: Sequence[RawValue]) -> RawValue:
-        as_result = wire.marked(inputs, wire.AS_RESULT)
+        if_settled = wire.marked(inputs, wire.IF_SETTLED)
+        if if_settled and self._tasks.local_out:
+            return wire.pack(wire.Refusal(Failure("Unavailable", "The flow is in the middle of a task")))
+        as_result = if_settled or wire.marked(inputs, wire.AS_RESULT)
         data, run = wire.contents(inputs[:1] if as_result else inputs), workflow.info().run_id
         try:
             return wire.pack(queries.answer(self._engine, self.flow, name, data, time.time(), run))

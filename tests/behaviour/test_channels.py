@@ -141,8 +141,8 @@ async def test_competing_steps_get_each_message_once(flow):
     for _ in range(3):
         await flow.call(Mailbox.begin, "take")
     messages = await publish(flow, [str(n) for n in range(9)])
+    await shows(flow, lambda view: sorted(view.attributes["read"]), sorted([m.id, m.value] for m in messages))
     await shows(flow, lambda view: (view.channels["post"], states(view)), (0, [("take", "waiting")] * 3))
-    assert sorted((await flow.inspect()).attributes["read"]) == sorted([m.id, m.value] for m in messages)
 
 
 async def test_a_cancelled_step_gives_its_messages_back_in_order_with_their_ids(host, flow, gate, held):

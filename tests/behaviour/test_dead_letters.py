@@ -56,7 +56,7 @@ async def test_a_bad_signal_becomes_a_dead_letter_with_its_reason_and_the_next_m
         ("lines", [1, 2, 3], "came with 3 inputs"),
         ("lines", [{"count": 1}, {"colour": "red"}], "colour"),
         ("lines", ["x" * limits.VALUE_BYTES], "the limit is 262,144"),
-        ("lnies", [{"count": 1}], "no channel or event named 'lnies'. It takes lines, by_shop by signal"),
+        ("lnies", [{"count": 1}], "no channel or event named 'lnies'. It takes lines, by_shop/KEY by signal"),
         ("lines/a", [{"count": 1}], "name it as lines, with no key"),
         ("by_shop", [1], "name it as by_shop/KEY"),
         ("by_shop/", [1], "isn't empty"),

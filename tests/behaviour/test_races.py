@@ -123,3 +123,10 @@ async def test_an_error_in_the_start_step_s_wait_is_retried_until_it_is_fixed(ho
     broken.clear()
     await flow.publish(Late.go, 2)
     assert await flow.result() == 3
+
+
+async def test_an_inspection_sees_what_was_published_just_before_it(temporal):
+    _, desk = await desks(temporal, "desk")
+    for count in range(1, 41):
+        await desk.publish(Desk.tray, "a")
+        assert (await desk.inspect()).channels["tray"] == count
