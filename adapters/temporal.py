@@ -7,7 +7,8 @@ import json
 import time
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
-from typing import Literal
+from copy import copy
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Raw
@@ -43,7 +44,7 @@ from ..model.limits import MIB
 from ..model.records import Batch, Message, Options, Reply, Target
 from ..runtime.arrivals import BATCH
 from ..runtime.post import persist
-from ..runtime.transport import Status
+from ..runtime.transport import Crowded, Status
 from ..workflows import wire
 
 # A backlog is written to history once more as it is spilled, and 50 MiB would terminate the flow.
@@ -66,6 +67,7 @@ _TRANSIENT = (
 class TemporalTransport:
     def __init__(self, client: Client) -> None:
         self._client = client
+        self._updating = _without_update_retries(client)
 
     def now(self) -> float:
         return time.time()
@@ -81,7 +83,7 @@ class TemporalTransport:
     async def update(self, id: str, batch: Batch) -> Reply:
         try:
             async with self._open(id):
-                handle = self._client.get_workflow_handle(id)
+                handle = self._updating.get_workflow_handle(id)
                 reply: RawValue = await handle.execute_update(BATCH, wire.pack(batch), result_type=RawValue)
         except WorkflowUpdateFailedError as error:
             if isinstance(error.cause, ApplicationError) and error.cause.type == "AcceptedUpdateCompletedWorkflow":
@@ -240,6 +242,19 @@ _STATES: dict[WorkflowExecutionStatus | None, Literal["open", "closed", "termina
 }
 
 
+def _without_update_retries(client: Client) -> Client:
+    """Each update past Temporal's ten aborts the others, and the SDK's retries come in waves that let none finish."""
+
+    async def update(request: Any, **options: Any) -> Any:
+        options["retry"] = False
+        return await client.workflow_service.update_workflow_execution(request, **options)
+
+    service = copy(client.service_client)
+    service.workflow_service = copy(service.workflow_service)
+    service.workflow_service.update_workflow_execution = update  # type: ignore[method-assign,assignment]
+    return Client(**{**client.config(active_config=True), "service_client": service, "plugins": []})  # type: ignore[arg-type]
+
+
 @contextmanager
 def _translated(id: str) -> Iterator[None]:
     try:
@@ -249,6 +264,8 @@ def _translated(id: str) -> Iterator[None]:
             raise errors.FlowNotFound(f"There is no flow {id!r}") from error
         if "limit for signal" in error.message:
             raise errors.FlowFull(f"The flow {id!r} takes no more signals until a worker catches up") from None
+        if "in-flight updates" in error.message or error.message == "workflow update was aborted":
+            raise Crowded(error.message) from None
         kind = errors.Unavailable if error.status in _TRANSIENT else errors.FlowpostError
         raise kind(f"Temporal answered {error.status.name}: {error.message}") from None
 

@@ -51,7 +51,8 @@ def report(workload: Workload, samples: Samples) -> None:
                 spread = f"({number(min(found))} to {number(max(found))})"
                 line = f"  {side.name:<24}{number(median(found)):>8} {figure:<12}{spread:<22}"
                 if side is not workload.sides[0]:
-                    ratio = median(found) / median(values[workload.sides[0].name])
+                    first = median(values[workload.sides[0].name])
+                    ratio = median(found) / first if first else float("inf")
                     line += f"{number(ratio):>6}x" + (verdict(ratio, side.target) if side.target and not index else "")
                 print(line.rstrip(), flush=True)
 

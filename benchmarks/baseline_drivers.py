@@ -12,11 +12,12 @@ from temporalio.client import WorkflowHandle
 from temporalio.contrib.workflow_streams import WorkflowStreamClient
 from temporalio.service import RPCError
 
-from .driving import TEXT, Bench, Figures, expect, five_each, lag, latency, memory, rate, share, sum_below
+from .driving import TEXT, Bench, Figures, crowd, expect, five_each, lag, latency, memory, rate, share, sum_below
 
 # More at once are refused or wait for the workflow's lock, and the SDK then backs off for a second.
 UPDATES_AT_ONCE = 10
-SIGNALS_AT_ONCE = 16
+TARGETS_AT_ONCE = 16
+SIGNALS_AT_ONCE = 32
 BATCH = 256
 
 
@@ -84,7 +85,7 @@ async def fan_out(bench: Bench) -> Figures:
     receivers = [await bench.workflow("InlineConsumer", count) for _ in range(bench.size(50))]
     await share(5, receivers, lambda each: each.execute_update("ready"))
     began = time.perf_counter()
-    await bench.workflow("Sender", count, [each.id for each in receivers])
+    await bench.workflow("Sender", count, [each.id for each in receivers], TARGETS_AT_ONCE)
     await asyncio.gather(*(expect(each.result(), list(range(count))) for each in receivers))
     return {"per second": count * len(receivers) / (time.perf_counter() - began)}
 
@@ -108,13 +109,12 @@ async def separate_callers(bench: Bench) -> Figures:
     async def call(each: WorkflowHandle[Any, Any]) -> None:
         id = uuid.uuid4().hex
         while True:
-            with suppress(RPCError):  # the SDK gives up when the ten places stay taken
+            with suppress(RPCError):  # the SDK gives up too soon
                 return await each.execute_update("add", item(1), id=id)
 
     handle = await counter(bench)
     handles = [each.temporal.get_workflow_handle(handle.id) for each in await bench.others(bench.size(200))]
-    per_second = await five_each(handles, call)
-    await expect(handle.query("sum"), 5 * len(handles))
+    per_second = await crowd(handles, call, lambda: handle.query("sum"))
     return {"per second": per_second}
 
 

@@ -105,11 +105,15 @@ class TenSteps:
 @workflow.defn
 class Sender:
     @workflow.run
-    async def run(self, count: int, targets: list[str]) -> None:
+    async def run(self, count: int, targets: list[str], at_once: int) -> None:
+        places = asyncio.Semaphore(at_once)
+
         async def send(id: str) -> None:
             # One at a time for each target, or they could overtake each other.
-            for number in range(count):
-                await workflow.get_external_workflow_handle(id).signal("take", {"number": number, "text": "x" * 80})
+            handle = workflow.get_external_workflow_handle(id)
+            async with places:
+                for number in range(count):
+                    await handle.signal("take", {"number": number, "text": "x" * 80})
 
         await asyncio.gather(*map(send, targets))
 

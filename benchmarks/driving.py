@@ -68,6 +68,27 @@ async def five_each(clients: list[T], call: Callable[[T], Awaitable[Any]], *then
     return 5 * await rate(len(clients), len(clients), lambda n: share(1, [clients[n]] * 5, call), *then)
 
 
+async def crowd(clients: list[T], call: Callable[[T], Awaitable[Any]], total: Callable[[], Awaitable[int]]) -> float:
+    """Calls answered a second, when every client keeps adding 1 for ten seconds. The server may answer very few."""
+    answered, seconds = 0, min(len(clients) / 5, 10)
+
+    async def caller(client: T) -> None:
+        nonlocal answered
+        while not over:
+            await call(client)
+            answered += 1
+
+    over, callers = False, [asyncio.create_task(caller(each)) for each in clients]
+    failed, _ = await asyncio.wait(callers, timeout=seconds)
+    over = True
+    for task in callers:
+        task.result() if task in failed else task.cancel()
+    await asyncio.gather(*callers, return_exceptions=True)
+    if not answered <= await total() <= answered + len(clients):
+        raise AssertionError("The total isn't that of the answered calls and those under way")
+    return answered / seconds
+
+
 async def share(callers: int, work: Iterable[T], call: Callable[[T], Awaitable[Any]]) -> None:
     left = iter(work)
 

@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack
 from flowpost import Flow, FlowHandle
 from flowpost.model.policies import Headers
 
-from .driving import TEXT, Bench, Figures, expect, five_each, lag, latency, memory, rate, share, sum_below
+from .driving import TEXT, Bench, Figures, crowd, expect, five_each, lag, latency, memory, rate, share, sum_below
 from .flows import Consumer, Counter, Item, Receiver, Sender, Stamp, StreamedConsumer, TenSteps
 
 
@@ -85,8 +85,7 @@ async def idle_flows(bench: Bench) -> Figures:
 async def separate_callers(bench: Bench) -> Figures:
     flow = await counter(bench)
     handles = [each.client.flow(Counter, flow.id) for each in await bench.others(bench.size(200))]
-    per_second = await five_each(handles, lambda handle: handle.call(Counter.add, item(1)))
-    await expect(flow.call(Counter.sum), 5 * len(handles))
+    per_second = await crowd(handles, lambda each: each.call(Counter.add, item(1)), lambda: flow.call(Counter.sum))
     return {"per second": per_second}
 
 

@@ -59,7 +59,6 @@ def _reply(s: State, ask: Ask) -> Reply:
     if reply.answers:
         mark = s.marks[ask.lane]
         mark.handed, mark.used = max(mark.handed, ask.seqs[len(reply.answers) - 1]), s.run.now
-        reply.acknowledge = bool(mark.answers) and not mark.sender and s.answer_bytes > RESPONSE_BYTES
         if mark.failed and mark.failed[0] == mark.handed:
             mark.failed, mark.handed = None, mark.settled
     return reply

@@ -53,7 +53,7 @@ def receive(s: State, batch: Batch, ticket: str | None) -> None:
     """`ticket` names the update that waits for the answers. A signal has none."""
     raw = ticket is not None and not batch.lane
     mistyped = batch.to is not None and batch.to.type not in ("", s.flow.address.type)
-    for message in receipts.accept(s, batch, ticket is not None):
+    for message in receipts.accept(s, batch, ticket is not None or batch.polled):
         message.at = s.run.now
         if ticket and raw:
             message.lane, s.run.asks[ticket] = ticket, Ask()

@@ -65,6 +65,8 @@ def accept(s: State, batch: Batch, awaited: bool) -> list[Message]:
         tidy(s)
     mark = s.marks.pop(batch.lane) if batch.lane in s.marks else Mark(s.run.now, sender=batch.sender)
     s.marks[batch.lane] = mark  # the latest used come last
+    if batch.polled and batch.deadline > mark.deadline:
+        mark.failed = None  # a query leaves no trace, so only a new attempt shows that the sender has heard
     mark.used, mark.expires, mark.deadline = s.run.now, 0.0, max(mark.deadline, batch.deadline)
     for seq in [seq for seq in mark.answers if seq <= batch.acked]:
         s.answer_bytes -= _weight(mark.answers.pop(seq))
@@ -121,7 +123,8 @@ def reply(s: State, lane: str, seqs: list[int]) -> Reply:
             break
         answers.append(mark.answers.get(seq, OK) if seq > mark.forgotten else _FORGOTTEN)
         room -= _weight(answers[-1])
-    return Reply(answers, closed=s.ending)
+    short = bool(mark and mark.answers and not mark.sender) and s.answer_bytes > limits.RESPONSE_BYTES
+    return Reply(answers, s.ending, acknowledge=short)
 
 
 def backed_up(s: State) -> float | None:

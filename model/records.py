@@ -143,6 +143,7 @@ class Batch(Record):
     acked: int = 0  # the sender has the answers up to here
     sender: Target | None = None  # set by an outbox: after a failure, the rest of the lane must wait
     deadline: float = 0.0
+    polled: bool = False  # a signal whose sender asks for the answers by query
 
 
 class Answer(Record):

@@ -1,13 +1,15 @@
 """Gets messages to flows, in batches and once each.
 
 A batch leaves at once if none is under way to that flow; else it gathers what comes meanwhile. Each
-borrows a lane and numbers its messages, so the flow can tell a retry from something new.
+borrows a lane and numbers its messages, so the flow can tell a retry from something new. A batch that
+awaits answers is an update, unless the flow has lately had more of those than it can take.
 """
 
 from __future__ import annotations
 
 import asyncio
 import contextvars
+import random
 import secrets
 from collections import OrderedDict, deque
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
@@ -32,7 +34,7 @@ from ..model.limits import KIB, MIB
 from ..model.records import FORMAT, PREFIX, Answer, Batch, Message, Options, Reply, Target
 from ..model.values import NULL
 from ..model.views import AnswersRequest
-from .transport import Status, Transport
+from .transport import Crowded, Status, Transport
 
 T = TypeVar("T")
 _Waiting: TypeAlias = tuple[Message, asyncio.Future[Any]]
@@ -42,6 +44,7 @@ _CHECK_BYTES = 512 * KIB  # how much is sent to a flow between looks at its hist
 _SIGNAL_BYTES = 4 * KIB  # what a signal counts for at least
 _FULL_SECONDS = 30.0
 _QUERY_SECONDS = 30.0
+_CROWDED_SECONDS = 5.0
 _REMEMBERED = 10_000
 
 
@@ -54,6 +57,7 @@ class Post:
         self._free_lanes: dict[bool, list[str]] = {False: [], True: []}
         self._queues: dict[tuple[Target, bool, str], deque[_Waiting]] = {}
         self._allowance: OrderedDict[Target, int] = OrderedDict()
+        self._crowded: dict[str, float] = {}  # by flow: until when it gets no updates
         self._tasks: set[asyncio.Task[None]] = set()
 
     def new_id(self) -> str:
@@ -102,7 +106,14 @@ class Post:
         pauses = _pauses()
         while batch.messages:
             try:
-                reply = await self.transport.update(to.id, batch)
+                if self._crowded.get(to.id, 0) > self.transport.now():
+                    uncertain = True
+                    reply = await self._poll(to, batch)
+                else:
+                    reply = await self.transport.update(to.id, batch)
+            except Crowded:
+                self._avoid_updates(to.id)
+                continue
             except Unavailable:
                 reply = Reply()
             except FlowNotFound:
@@ -114,8 +125,7 @@ class Post:
             except FlowClosed:
                 if not uncertain:
                     raise
-                request = AnswersRequest(batch.lane, [message.seq for message in batch.messages])
-                reply = await self.query(to.id, "answers", request, Reply)
+                reply = await self._answers(to, batch)
                 if batch.sender and reply.answers and reply.answers[-1].retryable:
                     reply.answers.pop()  # it can't be tried again
                 reply.closed = not reply.answers
@@ -133,6 +143,25 @@ class Post:
                 await asyncio.sleep(next(pauses))
             if reply.closed and batch.messages:
                 raise FlowClosed(f"The flow {to.id!r} is closed")
+
+    def _avoid_updates(self, id: str) -> None:
+        now = self.transport.now()
+        self._crowded = {each: until for each, until in self._crowded.items() if until > now}
+        self._crowded[id] = now + _CROWDED_SECONDS * random.uniform(1, 3)
+
+    async def _poll(self, to: Target, batch: Batch) -> Reply:
+        """Does an update's work by a signal and queries, which take any number of callers."""
+        with suppress(FlowFull):  # it will be offered again
+            await self.send_batch(to, replace(batch, polled=True))
+        pauses, reply = _pauses(0.1), Reply()
+        while not (reply.answers or reply.closed) and self._crowded.get(to.id, 0) > self.transport.now():
+            await asyncio.sleep(next(pauses))
+            with suppress(CallTimeout):
+                reply = await self._answers(to, batch)
+        return reply
+
+    async def _answers(self, to: Target, batch: Batch) -> Reply:
+        return await self.query(to.id, "answers", AnswersRequest(batch.lane, [m.seq for m in batch.messages]), Reply)
 
     def _enqueue(self, to: Target, message: Message, awaited: bool, alone: str) -> asyncio.Future[Any]:
         loop = asyncio.get_running_loop()
@@ -232,10 +261,10 @@ async def persist(call: Callable[[], Awaitable[T]]) -> T:
             await asyncio.sleep(next(pauses))
 
 
-def _pauses() -> Iterator[float]:
-    pause = 0.01
+def _pauses(pause: float = 0.01) -> Iterator[float]:
+    """They vary, so that clients which were turned away together don't come back together."""
     while True:
-        yield pause
+        yield pause * random.uniform(0.5, 1.5)
         pause = min(pause * 2, 1.0)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, suppress
 from datetime import datetime
 from functools import partial
 from typing import Any, TypeVar, overload
@@ -13,7 +13,7 @@ from msgspec import Raw
 
 from ..engine.inspection import dead_letter
 from ..model.definition import Definition
-from ..model.errors import Failure, InvalidValue, UsageError
+from ..model.errors import Failure, FlowNotFound, InvalidValue, UsageError
 from ..model.events import decode_event, event_codec
 from ..model.jobs import Admitted, Pending
 from ..model.limits import KIB, MIB
@@ -161,7 +161,10 @@ class FlowReference(Messenger):
     async def _courier(self) -> str:
         if (await self._post.status(self._target)).state == "open":
             return ""
-        return (await self._post.query(self.id, "pending", None, Pending)).courier
+        courier = (await self._post.query(self.id, "pending", None, Pending)).courier
+        with suppress(FlowNotFound):  # the flow was terminated before it had started it
+            return courier if courier and await self._post.status(Target(courier)) else ""
+        return ""
 
 
 def _lane(channel: str, id: str) -> str:

@@ -11,8 +11,13 @@ from typing import Literal, Protocol, runtime_checkable
 
 from msgspec import Raw
 
+from ..model.errors import Unavailable
 from ..model.jobs import Carried
 from ..model.records import Batch, Message, Options, Reply, Target
+
+
+class Crowded(Unavailable):
+    """A flow gets more updates at once than its host takes."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +40,7 @@ class Transport(Protocol):
         """Stores a batch. Raises `FlowClosed`."""
 
     async def update(self, id: str, batch: Batch) -> Reply:
-        """Raises `FlowClosed` only if the flow certainly didn't get the batch."""
+        """Raises `FlowClosed` only if the flow certainly didn't get the batch. May raise `Crowded`."""
 
     async def query(self, id: str, name: str, argument: Raw) -> Raw: ...
 

@@ -35,6 +35,7 @@ RATES = {
     "request delayed": 0.05,
     "request repeated": 0.08,
     "reply lost": 0.08,
+    "update refused": 0.1,
     "handler failed": 0.12,
     "handler slow": 0.15,
 }

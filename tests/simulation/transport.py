@@ -18,7 +18,7 @@ from flowpost.model.errors import (
 from flowpost.model.jobs import Carried
 from flowpost.model.records import Reply, Target
 from flowpost.runtime import arrivals
-from flowpost.runtime.transport import Status
+from flowpost.runtime.transport import Crowded, Status
 
 encode = msgspec.json.Encoder().encode
 decode = msgspec.json.decode
@@ -73,6 +73,8 @@ class Connection:
         await self.request(lambda answer: answer(self._open(id).signal(name, list(map(encode, inputs)))))
 
     async def update(self, id, batch):
+        if self._world.faults.strike("update refused"):
+            raise Crowded
         data = [encode(batch)]
         reply = await self.request(lambda answer: self._open(id).update(arrivals.BATCH, data, answer), repeatable=True)
         return decode(reply, type=Reply)
