@@ -29,6 +29,7 @@ from ..runtime.runner import Runner, hosted
 from ..workflows.flow import workflow_for
 from ..workflows.instances import FlowRunner
 from ..workflows.page import PageWorkflow
+from ..workflows.wire import PAGES_QUEUE
 from .temporal import TemporalTransport
 
 _SLOW_TURNS = 10_000
@@ -37,8 +38,8 @@ _SLOW_TURNS = 10_000
 class FlowPlugin(Plugin):
     """`Worker(client, task_queue=..., plugins=[FlowPlugin([Order], dependencies=[pool])])`.
 
-    The worker keeps its own workflows and settings. Beside it runs a small second worker, on a task queue
-    of its own, through which flows wait for slow turns. Make one plugin for each worker.
+    The worker keeps its own workflows and settings. Beside it run two small workers: one through which flows
+    wait for slow turns, and one for the pages of large backlogs. Make one plugin for each worker.
     """
 
     def __init__(
@@ -77,6 +78,7 @@ class FlowPlugin(Plugin):
 
     def configure_replayer(self, config: ReplayerConfig) -> ReplayerConfig:
         self._add_workflows(config)
+        config["workflows"] = [*config["workflows"], PageWorkflow]
         return config
 
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
@@ -92,8 +94,15 @@ class FlowPlugin(Plugin):
             max_heartbeat_throttle_interval=timedelta(seconds=HEARTBEAT_SECONDS),
             graceful_shutdown_timeout=timedelta(seconds=0.5),
         )
+        pages = Worker(
+            plain,
+            task_queue=PAGES_QUEUE + worker.task_queue,
+            workflows=[PageWorkflow],
+            max_cached_workflows=0,  # or it would keep each page's content in memory
+            max_concurrent_workflow_tasks=4,
+        )
         try:
-            async with own:
+            async with own, pages:
                 await next(worker)
                 await runner.drain(self._shutdown_timeout)
         finally:
@@ -112,7 +121,7 @@ class FlowPlugin(Plugin):
         return next(replayer, histories)
 
     def _add_workflows(self, config: WorkerConfig | ReplayerConfig) -> None:
-        ours = [*map(workflow_for, self._flows.values()), workflow_for(None), PageWorkflow]
+        ours = [*map(workflow_for, self._flows.values()), workflow_for(None)]
         config["workflows"] = [*config.get("workflows", ()), *ours]
         inner = config.get("unsandboxed_workflow_runner") or UnsandboxedWorkflowRunner()
         config["unsandboxed_workflow_runner"] = FlowRunner(inner)

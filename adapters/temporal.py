@@ -164,7 +164,7 @@ class TemporalTransport:
 
     async def put_page(self, owner: Target, page: str, content: Raw) -> None:
         with suppress(errors.FlowAlreadyStarted):
-            await self._start(wire.PAGE, page, owner.task_queue, [content, owner], False)
+            await self._start(wire.PAGE, page, wire.PAGES_QUEUE + owner.task_queue, [content, owner], False)
 
     async def get_page(self, page: str) -> Raw:
         with _translated(page):

@@ -39,7 +39,8 @@ class PageWorkflow:
 
 
 async def _is_open(owner: Target) -> bool:
+    sweep = Sweep("", [owner], 0, 0)
     with suppress(ActivityError):
-        peers = wire.unpack(await scheduling.schedule(Sweep("", [owner], 0, 0)), Swept).peers
+        peers = wire.unpack(await scheduling.schedule(sweep, task_queue=owner.task_queue), Swept).peers
         return all(peer.state == "open" for peer in peers.values())
     return True

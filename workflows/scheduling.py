@@ -30,7 +30,7 @@ _ONCE = RetryPolicy(maximum_attempts=1)
 _UNTIL_DONE = RetryPolicy(maximum_interval=timedelta(seconds=10))
 
 
-def schedule(job: Job, *, regular: bool = False) -> workflow.ActivityHandle[RawValue]:
+def schedule(job: Job, *, regular: bool = False, task_queue: str | None = None) -> workflow.ActivityHandle[RawValue]:
     name, argument, summary = activity_name(type(job)), wire.pack(job), captions.of_job(job)
     retry = _UNTIL_DONE if outcome_if_lost(job) is None else _ONCE
     if is_local(job) and not regular:
@@ -48,7 +48,7 @@ def schedule(job: Job, *, regular: bool = False) -> workflow.ActivityHandle[RawV
         name,
         argument,
         result_type=RawValue,
-        task_queue=own_queue,
+        task_queue=own_queue or task_queue,
         schedule_to_start_timeout=unclaimed if own_queue or isinstance(job, Run) else None,
         start_to_close_timeout=timedelta(days=3650) if attach else _LOST_AFTER,
         heartbeat_timeout=_LOST_AFTER if attach else None,

@@ -20,6 +20,7 @@ CARRIED = PREFIX + "carried"  # a second input that marks the first as carried s
 CONTINUE = PREFIX + "continue_as_new"
 AS_RESULT = PREFIX + "as_result"  # a second input of a query: its failure is to come as a Refusal
 IF_SETTLED = PREFIX + "if_settled"  # the same, and it is refused while a local job is out
+PAGES_QUEUE = PREFIX + "pages/"  # before the flow's own task queue
 RELEASE = "release"
 
 _METADATA = {"encoding": b"json/plain"}
