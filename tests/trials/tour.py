@@ -28,7 +28,8 @@ async def histories(host):
     """Every run on the host's task queue, pages and couriers included, once all have closed."""
 
     async def runs():
-        found = [each async for each in host.temporal.list_workflows(f"TaskQueue = '{host.task_queue}'")]
+        queues = f"TaskQueue IN ('{host.task_queue}', 'flowpost.pages/{host.task_queue}')"
+        found = [each async for each in host.temporal.list_workflows(queues)]
         types = {each.workflow_type for each in found}
         return len(types) == len(FLOWS) + 2 and all(each.close_time for each in found) and found
 
