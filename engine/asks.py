@@ -32,7 +32,7 @@ def replies(s: State, leaving: bool) -> list[tuple[str, Reply]]:
     for ticket, ask in list(s.run.asks.items()):
         if ask.lane:
             mark = s.marks[ask.lane]
-            complete = mark.settled >= ask.seqs[-1] or mark.failed or mark.round != ask.round
+            complete = mark.settled >= min(ask.seqs[-1], mark.queued) or mark.failed or mark.round != ask.round
             begun = mark.settled >= ask.seqs[0] and (slow or s.prepared or s.answer_bytes > RESPONSE_BYTES)
             crowded = len(s.run.asks) > _PARKED
             if not (leaving or s.ending or complete or (resting and (begun or crowded))):
