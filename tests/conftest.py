@@ -1,9 +1,19 @@
+import gc
+import signal
+
 import pytest
 from hosts import Gate, InMemory, OnTemporal
 from temporalio.client import Client
 from temporalio.service import PayloadLimitsConfig
 
 from flowpost.dev.servers import temporal_server
+
+# A shell starts background jobs with SIGINT ignored, which the processes under test would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # as the worker does; a full collection on a busy machine can outlast Temporal's deadlock detector
 
 
 @pytest.fixture(scope="session")
