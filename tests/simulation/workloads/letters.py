@@ -1,5 +1,6 @@
 """Staged sends: each is handled once and in order, or expires, or is a dead letter for a reason."""
 
+import asyncio
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
@@ -90,6 +91,9 @@ async def staged_sends(world):
 
 
 async def check_letters(world):
+    if any(flow.terminated for flow in world.flows.values()):
+        await asyncio.sleep(60)  # its last delivery may still be under way
+        await world.settle()
     evidence, client, check = world.evidence, world.client(), world.check
     reads, lanes, dead = defaultdict(list), defaultdict(list), []
     for turn in evidence.committed("read"):
