@@ -6,7 +6,7 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
@@ -15,8 +15,8 @@ from opentelemetry import metrics, trace
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
 from opentelemetry.sdk.resources import SERVICE_NAME, OTELResourceDetector, Resource
-from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, Sampler, SamplingResult
 
 from ..model.errors import UsageError
@@ -25,6 +25,7 @@ from ..runtime import spans
 _PACKAGES = {"grpc": "grpc", "http/protobuf": "http"}
 _SPAN_QUEUE = 32_768  # the default of 2,048 would drop spans in one burst of calls
 _SPAN_DELAY_MILLIS = 1_000
+_YIELD_NANOS = 500_000_000  # older spans hurry, or a process that is never idle would fill the queue
 _FLUSH_SECONDS = 3.0
 _QUIET_SECONDS = 600.0
 
@@ -43,7 +44,7 @@ def export_telemetry(service_name: str = "flowpost") -> Iterator[list[str]]:
         tracing.sampler = _UnlessUntraced(tracing.sampler)
         tracing.add_span_processor(
             BatchSpanProcessor(
-                _exporter("TRACES", "trace_exporter", "OTLPSpanExporter"),
+                _Yielding(_exporter("TRACES", "trace_exporter", "OTLPSpanExporter")),
                 max_queue_size=None if "OTEL_BSP_MAX_QUEUE_SIZE" in os.environ else _SPAN_QUEUE,
                 schedule_delay_millis=None if "OTEL_BSP_SCHEDULE_DELAY" in os.environ else _SPAN_DELAY_MILLIS,
             )
@@ -85,6 +86,30 @@ class _UnlessUntraced(Sampler):
 
     def get_description(self) -> str:
         return self._sampler.get_description()
+
+
+class _Yielding(SpanExporter):
+    """Encodes spans in the moments that the process would be idle.
+
+    Encoding takes longer than a short turn, and its thread would keep Python's lock for 5 ms at a time.
+    """
+
+    def __init__(self, exporter: SpanExporter) -> None:
+        self._exporter = exporter
+
+    def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
+        return self._exporter.export(_Unhurried(spans))
+
+    def shutdown(self) -> None:
+        self._exporter.shutdown()
+
+
+class _Unhurried(list[ReadableSpan]):
+    def __iter__(self) -> Iterator[ReadableSpan]:
+        for index, span in enumerate(super().__iter__(), 1):
+            if index % 12 == 0 and (span.end_time or 0) > time.time_ns() - _YIELD_NANOS:
+                time.sleep(1e-6)
+            yield span
 
 
 class _Quiet(logging.Filter):

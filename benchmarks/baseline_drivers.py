@@ -101,6 +101,20 @@ async def watching(bench: Bench, pause: float) -> Figures:
     return await lag(bench.size(100), lambda n: handle.execute_update("stamp", n), pause, watchers)
 
 
+async def storing(bench: Bench, pause: float) -> Figures:
+    """With no watcher at all: from the handler until its own caller hears that the task is stored."""
+    handle, answers = await counter(bench), asyncio.Queue[tuple[int, float]]()
+
+    async def stamp(number: int) -> None:
+        answers.put_nowait(await handle.execute_update("stamp", number))
+
+    async def pairs() -> AsyncIterator[tuple[int, float]]:
+        while True:
+            yield await answers.get()
+
+    return await lag(bench.size(100), stamp, pause, [pairs()])
+
+
 async def idle_flows(bench: Bench) -> Figures:
     return await memory(bench, lambda _: counter(bench))
 

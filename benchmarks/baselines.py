@@ -46,6 +46,10 @@ class Counter:
         self.total += sum(item["number"] for item in items)
         return self.total
 
+    @workflow.update
+    def stamp(self, number: int) -> Any:
+        return [number, time.time()]
+
     @workflow.query
     def sum(self) -> int:
         return self.total

@@ -90,12 +90,14 @@ WORKLOADS = {
         partial(theirs.watching, pause=0),
         partial(ours.watching, pause=0),
         "<= 0.5",
+        Side("floor", partial(theirs.storing, pause=0), True),
     ),
     "watch-paced": versus(
         "Lag of 5 watchers, 50 ms between publications",
         partial(theirs.watching, pause=0.05),
         partial(ours.watching, pause=0.05),
         "<= 0.5",
+        Side("floor", partial(theirs.storing, pause=0.05), True),
     ),
     "memory": Workload(
         "Worker memory, 1,000 idle flows",

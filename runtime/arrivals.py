@@ -84,7 +84,7 @@ def _read_inputs(inputs: Sequence[bytes]) -> tuple[Raw, Options]:
     options = parse(read_value(inputs[1], "The options") if inputs[1:] else NULL, Options, "The second input")
     if options.id is not None:
         check_name(options.id, "The option id")
-    if options.traceparent and not spans.is_traceparent(options.traceparent):
+    if options.traceparent and not spans.ids_in(options.traceparent).is_valid:
         raise InvalidValue("The option traceparent must be a W3C traceparent: 00-TRACE-SPAN-01")
     if options.timeout is not None and not 0 <= options.timeout < math.inf:
         raise InvalidValue("The option timeout takes seconds, from 0 up")

@@ -205,10 +205,7 @@ class Attempt:
             self._span.set_attribute("flowpost.turn.status", status)
             spans.end(self._span, None if cancelled else failure, error)
         if not self.untraced and not self.body:
-            labels = {"flowpost.flow.type": address.type, "flowpost.handler": self.handler.name}
             seconds = time.perf_counter() - self._began
-            spans.turns.add(1, labels | {"flowpost.turn.status": status})
-            spans.turn_seconds.record(seconds, labels)
             since = self.causes[0].at if self.causes else self.step.ready_at if self.step else 0
-            if since and self.outreach.attempt == 1:
-                spans.queued_seconds.record(max(self.session.now() - seconds - since, 0), labels)
+            queued = max(self.session.now() - seconds - since, 0) if since and self.outreach.attempt == 1 else None
+            spans.measure_turn(address.type, self.handler.name, status, seconds, queued)

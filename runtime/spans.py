@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import re
+import threading
 import traceback
+from collections import Counter
 from collections.abc import Sequence
 
 from opentelemetry import metrics, trace
 from opentelemetry.context import Context
-from opentelemetry.trace import Link, NonRecordingSpan, Span, SpanContext, SpanKind, StatusCode
-from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+from opentelemetry.metrics import CallbackOptions, Observation
+from opentelemetry.trace import Link, NonRecordingSpan, Span, SpanContext, SpanKind, StatusCode, TraceFlags
 from opentelemetry.util.types import AttributeValue
 
 from ..model.errors import Failure
@@ -16,14 +19,16 @@ from ..model.records import Identity, Message
 
 _tracer = trace.get_tracer("flowpost")
 _meter = metrics.get_meter("flowpost")
-_propagator = TraceContextTextMapPropagator()
+_TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-([0-9a-f]{32})-([0-9a-f]{16})-([0-9a-f]{2})")
+_NOTHING = Context()
 _SECONDS = [0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 600]
 
-turns = _meter.create_counter("flowpost.turns", "{turn}", "Turns run")
-turn_seconds = _meter.create_histogram(
+_turns: Counter[tuple[str, str, str]] = Counter()  # by flow type, handler and status
+_counting = threading.Lock()
+_turn_seconds = _meter.create_histogram(
     "flowpost.turn.duration", "s", "Time in a handler", explicit_bucket_boundaries_advisory=_SECONDS
 )
-queued_seconds = _meter.create_histogram(
+_queued_seconds = _meter.create_histogram(
     "flowpost.turn.queued", "s", "Time from arrival to turn", explicit_bucket_boundaries_advisory=_SECONDS
 )
 delivery_retries = _meter.create_counter("flowpost.delivery.retries", "{attempt}", "Deliveries tried again")
@@ -38,12 +43,14 @@ def enabled() -> bool:
     return not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
 
 
+def ids_in(traceparent: str) -> SpanContext:
+    if found := _TRACEPARENT.fullmatch(traceparent):
+        return SpanContext(int(found[1], 16), int(found[2], 16), True, TraceFlags(int(found[3], 16)))
+    return trace.INVALID_SPAN_CONTEXT
+
+
 def context_of(traceparent: str) -> Context:
-    return _propagator.extract({"traceparent": traceparent}, Context()) if traceparent else Context()
-
-
-def is_traceparent(text: str) -> bool:
-    return len(text) == 55 and trace.get_current_span(context_of(text)).get_span_context().is_valid
+    return trace.set_span_in_context(NonRecordingSpan(ids_in(traceparent)), _NOTHING) if traceparent else _NOTHING
 
 
 def traceparent_of(span: Span) -> str:
@@ -59,7 +66,7 @@ def current() -> str:
 
 def start(name: str, kind: SpanKind, causes: Sequence[str], attributes: dict[str, AttributeValue]) -> Span:
     """A child of the first cause, with links to the others."""
-    links = [Link(trace.get_current_span(context_of(each)).get_span_context()) for each in causes[1:129]]
+    links = [Link(ids_in(each)) for each in causes[1:129]]
     return _tracer.start_span(name, context_of(causes[0] if causes else ""), kind, attributes, links)
 
 
@@ -97,6 +104,28 @@ def end(span: Span | None, failure: Failure | None = None, error: BaseException 
         details = {"exception.type": failure.type, "exception.message": failure.message}
         span.add_event("exception", details | {"exception.stacktrace": stack(error, failure)})
     span.end()
+
+
+def measure_turn(flow: str, handler: str, status: str, seconds: float, queued: float | None) -> None:
+    with _counting:
+        _turns[flow, handler, status] += 1
+    labels = _labels(flow, handler)
+    _turn_seconds.record(seconds, labels)
+    if queued is not None:
+        _queued_seconds.record(queued, labels)
+
+
+def _labels(flow: str, handler: str) -> dict[str, str]:
+    return {"flowpost.flow.type": flow, "flowpost.handler": handler}
+
+
+def _observe_turns(_: CallbackOptions) -> list[Observation]:
+    with _counting:
+        return [Observation(n, _labels(f, h) | {"flowpost.turn.status": status}) for (f, h, status), n in _turns.items()]
+
+
+# Observed, since a measurement for each turn would cost about as much as running it.
+_meter.create_observable_counter("flowpost.turns", [_observe_turns], "{turn}", "Turns run")
 
 
 def stack(error: BaseException, failure: Failure) -> str:
