@@ -8,7 +8,7 @@ from __future__ import annotations
 import msgspec
 from msgspec import Raw
 
-from ..model.jobs import Drop, Fetch, Fetched, Store
+from ..model.jobs import Admit, Drop, Fetch, Fetched, Store
 from ..model.limits import KIB, MIB
 from ..model.records import PREFIX, Message
 from ..model.values import derive
@@ -55,10 +55,15 @@ def advance(s: State) -> None:
             queues.front(s, flight.ahead[0].name, len(flight.ahead), 4 * MIB, partial=True)
     if not s.run.draining and not s.sealed:
         _fetch(s)
-    if not s.is_courier and not s.sealed and (not s.run.draining or s.resident_bytes > _CARRY_BYTES):
+    # What is spilled from the inbox would be fetched to be admitted, and then spilled again.
+    if not (s.is_courier or s.sealed or outstanding(s, Admit)) and (not s.run.draining or too_large_to_carry(s)):
         _spill(s)
     if s.run.recount and not (s.run.draining or s.sealed or s.unconfirmed):
         _drop(s)
+
+
+def too_large_to_carry(s: State) -> bool:
+    return s.resident_bytes > _CARRY_BYTES
 
 
 def stored(s: State, job: Store) -> None:

@@ -205,7 +205,7 @@ def _follow(s: State, flight: Flight, id: str, number: int) -> None:
     found = queues.front(s, name, number, 1 << 30) if expected else []
     execution = s.steps.get(id)
     if execution is None or s.closing or [m.n for m in found or ()] != [m.n for m in expected]:
-        flight.void = True
+        flight.void, flight.heir = True, id
         return
     steps.hold(s, execution, queues.take(s, name, number))
     execution.phase, execution.flight, flight.execution = "running", flight.id, id

@@ -31,6 +31,7 @@ from ..model.jobs import (
     Tick,
     is_local,
 )
+from ..model.limits import KIB, MIB
 from ..model.records import (
     DEAD_LETTERS,
     FORMAT,
@@ -66,7 +67,7 @@ from .state import State
 
 _FLOOD_SIGNALS = 20  # in one task
 _FLOOD_SECONDS = 2.0
-_FAREWELL_BYTES = 256 * 1024
+_FAREWELL_BYTES = 256 * KIB
 
 
 class Closed(Struct):
@@ -217,6 +218,8 @@ class Engine:
         ready = s.closing and closing.advance(s)
         if not s.run.draining or s.sealed:
             wake += _issue_local(s, ready)
+        else:
+            _lighten(s)
         if not (s.run.draining or s.sealed or s.unconfirmed):
             wake.append(outbox.advance(s))  # last, since answering calls may have forwarded some
         streaming.advance(s)
@@ -327,8 +330,20 @@ def _issue_local(s: State, ready: bool) -> list[float | None]:
     return wake
 
 
+def _lighten(s: State) -> None:
+    """Before continuing as new: the local jobs whose messages would otherwise go to pages and straight back."""
+    if _unannounced_bytes(s) > MIB and has_local_room(s):
+        issue(s, notifications.announcement(s))
+    if backlog.too_large_to_carry(s):
+        intake.admit(s)
+
+
 def _fits_farewell(s: State) -> bool:
-    return sum(message.size for message in s.unannounced) < _FAREWELL_BYTES
+    return _unannounced_bytes(s) < _FAREWELL_BYTES
+
+
+def _unannounced_bytes(s: State) -> int:
+    return sum(message.size for message in s.unannounced)
 
 
 def _busy(s: State) -> bool:

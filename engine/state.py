@@ -91,6 +91,7 @@ class Flight(Record):
     end: Literal["", "done", "lost", "declined"] = ""
     void: bool = False  # a result was refused, so the later ones are too
     refused: int = 0
+    heir: str = ""  # the execution that it began by itself, and wasn't given
 
 
 class Prepared(Record):
@@ -141,7 +142,6 @@ class Ask(Record):
 class Checkpoint(Record):
     message: Message
     flights: dict[str, int]  # the results seen when each was last asked; -1 if it wasn't
-    redo: bool = False  # streamed work was lost, and must run again first
     owed: dict[str, int] = {}  # by execution: the refused turns to run again, its own and those after it
 
 

@@ -26,10 +26,8 @@ def checkpoint(s: State, message: Message) -> None:
 def landed(s: State, flight: Flight) -> None:
     for waiting in s.checkpoints:
         if waiting.flights.pop(flight.id, None) is not None and (flight.void or flight.end == "lost"):
-            if flight.execution:
-                waiting.owed[flight.execution] = _MOST_TURNS if flight.end == "lost" else flight.refused
-            else:
-                waiting.redo = True
+            # Nothing runs a cancelled step's turns again. Its id is empty, and holds up only a flow that is closing.
+            waiting.owed[flight.execution or flight.heir] = _MOST_TURNS if flight.end == "lost" else flight.refused
 
 
 def committed(s: State, execution: str, successors: list[str]) -> None:
@@ -54,7 +52,7 @@ def advance(s: State) -> None:
                 waiting.flights[id] = flight.seen
                 issue(s, Nudge(job_id(s), flight.worker, id, seen=flight.seen))
         owing = any(s.ending or (id in s.steps and s.steps[id].phase != "waiting") for id in waiting.owed)
-        if not waiting.flights and not owing and not (waiting.redo and (s.ending or under_way(s))):
+        if not waiting.flights and not owing:
             s.checkpoints.remove(waiting)
             receipts.settle(s, waiting.message, receipts.OK)
     if s.feeds and (s.ending or _at_rest(s)):

@@ -43,6 +43,7 @@ _BATCH_BYTES = {False: MIB, True: 256 * KIB}  # ten updates may have to fit in o
 _CHECK_BYTES = 512 * KIB  # how much is sent to a flow between looks at its history
 _SIGNAL_BYTES = 4 * KIB  # what a signal counts for at least
 _FULL_SECONDS = 30.0
+_ROOM_SECONDS = 3.0
 _QUERY_SECONDS = 30.0
 _CROWDED_SECONDS = 5.0
 _REMEMBERED = 10_000
@@ -221,7 +222,7 @@ class Post:
         deadline = asyncio.get_running_loop().time() + _FULL_SECONDS
         while True:
             status = await self.status(to)
-            if not status.full or status.state != "open":
+            if not status.full or status.state != "open" or (not status.unattended and await self._has_room(to)):
                 return self._allow(to, _CHECK_BYTES)
             if status.unattended or asyncio.get_running_loop().time() > deadline:
                 raise FlowFull(
@@ -229,6 +230,12 @@ class Post:
                     "It takes more once a worker has caught up with them."
                 )
             await asyncio.sleep(0.1)
+
+    async def _has_room(self, to: Target) -> bool:
+        """A run that took over a large state has a large history from its start. Only a worker can tell."""
+        with suppress(CallTimeout):
+            return not await within(_ROOM_SECONDS, to.id, self.query(to.id, "draining", None, bool))
+        return False
 
     def _allow(self, to: Target, size: int) -> None:
         self._allowance[to] = size

@@ -60,6 +60,8 @@ def answer(engine: Engine, flow: Definition | None, name: str, inputs: Sequence[
         case "lane":
             mark = s.marks.get(parse(argument, str, name))
             found = mark.queued if mark else 0
+        case "draining":
+            found = s.run.draining
         case "pending":
             found = inspection.pending(s)
         case "entity":

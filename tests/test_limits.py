@@ -17,6 +17,7 @@ from flowpost import (
     Decision,
     Flow,
     LimitExceeded,
+    Retry,
     dead_end,
     go_to,
     go_to_many,
@@ -247,6 +248,33 @@ async def test_the_inputs_of_unfinished_steps_have_a_limit(box):
     with refused(limits.EXECUTION_BYTES):
         await box.call(Box.launch, Many(count=1, size=16 * KIB))
     assert (await box.inspect()).step_count == 16
+
+
+class Laden(Box):
+    @rpc
+    def grab(self) -> None:
+        self.context.start(self.hold)
+
+    @step(wait_for=Box.items.for_n(4), retry=Retry(initial_interval=3600))
+    def hold(self) -> Decision:
+        raise RuntimeError("so that it keeps its messages")
+
+
+async def test_a_flow_that_carries_a_very_large_state_still_takes_messages(temporal):
+    """Each run's history is large from its start, which mustn't be taken for a backlog with no worker."""
+    await temporal.deploy(Laden)
+    flow = await temporal.start(Laden)
+    for _ in range(4):
+        await flow.call(Laden.launch, Many(count=4, size=250 * KIB))
+        await flow.call(Laden.fill, Many(count=4, size=250 * KIB))
+        await flow.call(Laden.grab)
+    await flow.call(Laden.keep, Many(count=4, size=250 * KIB))
+    await shows(flow, lambda view: view.state_bytes > 8_500 * KIB and view.channels["items"] == 0)
+    await temporal.continue_as_new(flow)
+    for _ in range(40):
+        await flow.publish(Laden.items, LARGEST)
+        await flow.checkpoint()
+    assert (await flow.inspect()).channels["items"] == 40
 
 
 async def test_keys_with_messages_have_a_limit(box):

@@ -24,7 +24,8 @@ from ..runtime import arrivals, queries
 from . import captions, scheduling, wire
 from .tasks import Tasks
 
-# When a run continues as new. It waits for raw updates until half as much again is used.
+# When a run continues as new. Until half as much again is used, it waits for raw updates and for its first
+# second to pass, since Temporal would delay the next run by the rest of that.
 _EVENTS = 4_000
 _GROWTH_BYTES = 8 * MIB
 _UPDATES = 1_200
@@ -41,6 +42,7 @@ class FlowWorkflow:
         else:
             address = Target(info.workflow_id, info.workflow_type, info.task_queue, info.first_execution_run_id)
             self._engine = arrivals.start(address, data, workflow.time())
+        self._began = workflow.time()
         self._news = True
         self._signals = self._updates = 0
         self._tasks = Tasks()
@@ -140,9 +142,10 @@ class FlowWorkflow:
             info.get_current_history_length() / _EVENTS,
             (info.get_current_history_size() - carried) / growth,
             self._updates / _UPDATES,
-            self._continue,
         )
-        return used >= (1.5 if self._engine.answering_by_hand else 1)
+        if self._engine.answering_by_hand:
+            return used >= 1.5
+        return self._continue or used >= (1.5 if workflow.time() < self._began + 1 else 1)
 
     def _set_timer(self, wake_at: float | None) -> None:
         if self._timer:
