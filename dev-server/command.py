@@ -13,7 +13,8 @@ _Command = TypeVar("_Command", bound=Callable[..., None])
 
 def _port_option(name: str, default: int, help: str) -> Callable[[_Command], _Command]:
     port = click.IntRange(1, 65535)
-    return click.option(name, type=port, metavar="PORT", default=default, show_default=True, help=help)
+    variable = "FLOWPOST" + name[1:].replace("-", "_").upper()  # as in compose.yaml
+    return click.option(name, type=port, metavar="PORT", default=default, envvar=variable, show_default=True, help=help)
 
 
 @click.command()

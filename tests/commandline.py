@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import time
@@ -14,16 +15,29 @@ from hosts import DISCARDED
 from temporalio.api.enums.v1 import WorkflowTaskFailedCause
 
 FLOWPOST = [sys.executable, "-P", "-m", "flowpost.worker"]
+BASH = ["bash", "-euo", "pipefail", "-c"]
 ROOT = Path(__file__).parents[1]
 WORKER_SCRIPT = [sys.executable, str(ROOT / "worker.py")]
 
 
-def until(probe):
-    deadline = time.monotonic() + 90
+def until(probe, seconds=90):
+    deadline = time.monotonic() + seconds
     while not (value := probe()):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.05)
     return value
+
+
+def copy_clone(directory):
+    """What a fresh clone would have, with uncommitted changes. Gives the files' names."""
+    command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    files = [
+        name for name in subprocess.check_output(command, cwd=ROOT, text=True).split("\0") if (ROOT / name).is_file()
+    ]
+    for name in files:
+        (directory / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, directory / name)
+    return files
 
 
 class Terminal(ExitStack):
@@ -36,15 +50,15 @@ class Terminal(ExitStack):
         folders = [str(Path(program[0]).parent), str(server.binary.parent), os.environ["PATH"]]
         self.env = {**server.environment(), "PATH": os.pathsep.join(folders)}
 
-    def run(self, command, *, status=0, env=None, **options):
+    def run(self, command, *, status=0, env=None, timeout=120, **options):
         env = self.env | (env or {})
-        done = subprocess.run(command, cwd=self.directory, env=env, capture_output=True, timeout=120, **options)
+        done = subprocess.run(command, cwd=self.directory, env=env, capture_output=True, timeout=timeout, **options)
         done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
         assert done.returncode == status, f"{command}\n{done.stdout}{done.stderr}"
         return done
 
-    def shell(self, script):
-        return self.run(["bash", "-euo", "pipefail", "-c", script]).stdout
+    def shell(self, script, **options):
+        return self.run([*BASH, script], **options).stdout
 
     def flowpost(self, *arguments, **options):
         return self.run([*self.program, *arguments], **options).stdout
@@ -64,17 +78,23 @@ class Terminal(ExitStack):
         return self.run([*command, "--command-timeout=60s"], status=status)
 
     def start(self, *arguments, ready):
+        return self.background([*self.program, *arguments], ready)
+
+    def keep_running(self, script, ready):
+        """A script whose last line is a program that runs until it is stopped."""
+        *before, last = script.splitlines()
+        return self.background([*BASH, "\n".join([*before, f"exec env {last}"])], ready)
+
+    def background(self, command, ready):
         """The process's `said()` gives all that it has printed."""
         log = self.directory / f"{time.monotonic_ns()}.log"
         with log.open("wb") as output:
-            process = subprocess.Popen(
-                [*self.program, *arguments], cwd=self.directory, env=self.env, stdout=output, stderr=output
-            )
+            process = subprocess.Popen(command, cwd=self.directory, env=self.env, stdout=output, stderr=output)
         self.callback(process.wait, 60)
         self.callback(process.terminate)
         process.said = log.read_text
-        until(lambda: process.poll() is not None or ready in process.said())
-        assert ready in process.said()
+        until(lambda: process.poll() is not None or ready in process.said(), 300)  # it may install first
+        assert ready in process.said(), process.said()
         return process
 
 

@@ -3,11 +3,10 @@
 import base64
 import json
 import re
-import shlex
 
 import pytest
 from commandline import ROOT, WORKER_SCRIPT, CliFlow, Terminal, until
-from traces import http_receiver, in_jaeger, total
+from traces import in_jaeger
 
 from flowpost.dev.servers import jaeger_server
 
@@ -234,45 +233,3 @@ def test_cancel_stops_a_flow_and_the_timeout_option_limits_it(new):
     cancelled.terminal.temporal(f"cancel -w {cancelled.id}")
     assert "CANCELED" in cancelled.error("result")
     assert "timeout" in limited.error("result")
-
-
-def follow(page, terminal, endpoint=""):
-    """Runs a page's shell lines against its worker, which then exits. A comment is part of its command's output."""
-    text = (ROOT / "docs" / page).read_text(encoding="utf-8").replace("http://127.0.0.1:4318", endpoint)
-    for name, code in re.findall(r"`(\w+\.py)`:\n\n```python\n(.*?)```", text, re.DOTALL):
-        (terminal.directory / name).write_text(code)
-    script = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL))
-    [(variables, arguments)] = re.findall(r"(.*)flowpost worker (.*)", script)
-    terminal.env |= dict(each.split("=") for each in variables.split())
-    paste(script, terminal, terminal.start("worker", *shlex.split(arguments), ready="Hosting"))
-
-
-def paste(script, terminal, worker):
-    for line, fails, shown in re.findall(r"(.+)\n(?:# (Fails: )?(.+)\n)?", script):
-        if "flowpost worker" not in line:
-            done = terminal.run(shlex.split(line), status=1 if fails else 0)
-            assert "".join(shown.split()) in "".join((done.stdout + done.stderr).split()), line
-    worker.terminate()
-    assert worker.wait(60) == 0
-
-
-def test_the_manuals_commands_print_what_it_says(server, tmp_path):
-    with Terminal(server, tmp_path) as terminal:
-        follow("temporal-cli.md", terminal)
-
-
-def test_the_manuals_commands_send_events(server, tmp_path):
-    text = (ROOT / "docs/messaging.md").read_text(encoding="utf-8")
-    definitions = re.search(r"```python\n(.*?)^tea = ", text, re.DOTALL | re.MULTILINE)[1]
-    (tmp_path / "stock.py").write_text(definitions)
-    script = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL))
-    assert "\n# " in script
-    with Terminal(server, tmp_path) as terminal:
-        paste(script, terminal, terminal.start("worker", "stock.py", ready="Hosting"))
-
-
-def test_the_manuals_commands_trace_only_the_last_event(server, tmp_path):
-    with http_receiver() as receiver, Terminal(server, tmp_path) as terminal:
-        follow("tracing.md", terminal, receiver.variables["OTEL_EXPORTER_OTLP_ENDPOINT"])
-    assert receiver.spans.names == ["Sensor", "Sensor.record", "convert"]
-    assert total(receiver.metric_exports[-1], "flowpost.turns") == 1

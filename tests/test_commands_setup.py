@@ -1,10 +1,8 @@
-"""Connecting, reloading, starting quickly, and the commands in the manual."""
+"""Connecting, reloading and starting quickly."""
 
 import re
-import shlex
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import grpc
 import psutil
@@ -13,7 +11,6 @@ from commandline import Terminal, until
 
 from flowpost.dev.ports import free_port
 
-DOCS = Path(__file__).parents[1] / "docs"
 GREETER = """
 from flowpost import Flow, query
 
@@ -94,21 +91,3 @@ def test_reload_follows_edits_and_outlives_a_typo(terminal):
     worker.terminate()
     assert worker.wait(60) == 0
     assert not child.is_running()
-
-
-@pytest.mark.parametrize("page", ["commands.md", "deploying.md"])
-def test_the_commands_on_a_page_work(terminal, server, page):
-    text = (DOCS / page).read_text(encoding="utf-8")
-    for name, code in re.findall(r"`(\w+\.py)`:\n\n```python\n(.*?)```", text, re.DOTALL):
-        (terminal.directory / name).write_text(code)
-    profiles = terminal.directory / "temporal.toml"
-    profiles.write_text(f'[profile.cloud]\naddress = "{server.address}"\n')
-    terminal.env["TEMPORAL_CONFIG_FILE"] = str(profiles)
-    output = ""
-    for block in re.findall(r"```sh\n(.*?)```", text, re.DOTALL):
-        first, _, rest = block.partition("\n")
-        if first.startswith("flowpost worker"):
-            terminal.start(*shlex.split(first)[1:], ready="Hosting")
-            block = rest
-        output += terminal.shell(block)
-    assert {"commands.md": 'Shipped  {"items": 3}', "deploying.md": "Cart cart-2: open"}[page] in output

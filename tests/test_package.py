@@ -5,12 +5,10 @@ import shutil
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
 import pytest
-from commandline import Terminal
+from commandline import Terminal, copy_clone
 
-ROOT = Path(__file__).parents[1]
 USERS_FLOW = """
 from flowpost import Channel, Decision, Flow, graceful_complete, rpc, step
 
@@ -58,11 +56,7 @@ def run(*command, cwd):
 
 def build_wheel(directory):
     """Gives the wheel, and the files that it was built from."""
-    listed = run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT).split("\0")
-    files = [name for name in listed if (ROOT / name).is_file()]
-    for name in files:
-        (directory / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(ROOT / name, directory / name)
+    files = copy_clone(directory)
     run(sys.executable, "-m", "build", str(directory), cwd=directory.parent)  # by way of the sdist
     [wheel] = directory.glob("dist/*.whl")
     return wheel, files
