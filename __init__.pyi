@@ -43,7 +43,7 @@ from .model.errors import (
 from .model.flow import Flow, Request
 from .model.handlers import Retry, on, on_close, query, rpc, step
 from .model.join import BranchFailure, Join
-from .model.policies import ImmediatePublish, JoinTransaction, NoForwarding, NoTracing, Retain, TimeToLive
+from .model.policies import ImmediatePublish, JoinTransaction, NoForwarding, NoTracing, Policy, Retain, TimeToLive
 from .model.records import EventStatus
 from .model.state import Attribute, AttributeMap, Entity, Stream, StreamItem
 from .model.views import DeadLetter, Inspection
@@ -100,6 +100,7 @@ __all__ = [
     "NoForwarding",
     "NoTracing",
     "Notification",
+    "Policy",
     "Request",
     "Retain",
     "Retry",

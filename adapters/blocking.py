@@ -7,9 +7,9 @@ import functools
 import os
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeAlias, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, NoReturn, ParamSpec, TypeAlias, TypeVar, overload
 
 from temporalio.runtime import Runtime, TelemetryConfig
 
@@ -74,7 +74,7 @@ _starting = threading.Lock()
 
 
 def _background() -> _Background:
-    if not _backgrounds:
+    if not _backgrounds:  # a forked child may have inherited the lock while it was held
         with _starting:
             if not _backgrounds:
                 _backgrounds.append(_Background())
@@ -98,15 +98,19 @@ def _iterating(method: Callable[Concatenate[Any, P], AsyncIterator[T]]) -> Calla
     return call
 
 
-@contextmanager
-def _entered(watch: AbstractAsyncContextManager[AsyncIterator[T]]) -> Iterator[Iterator[T]]:
-    background = _background()
-    items = background.wait(watch.__aenter__)
-    try:
-        yield background.iterate(items)
-    finally:
-        if not background.inherited:
-            background.wait(lambda: watch.__aexit__(None, None, None))
+class _BlockingWatch(Generic[T]):
+    def __init__(self, watch: AbstractAsyncContextManager[AsyncIterator[T]]) -> None:
+        self._watch = watch
+
+    def __enter__(self) -> Iterator[T]:
+        return _background().iterate(_background().wait(self._watch.__aenter__))
+
+    def __exit__(self, *_: object) -> None:
+        if not _background().inherited:
+            _background().wait(lambda: self._watch.__aexit__(None, None, None))
+
+    def __iter__(self) -> NoReturn:
+        raise UsageError("A watch must be entered first: with flow.watch(...) as changes: for change in changes: ...")
 
 
 class BlockingReference:
@@ -165,7 +169,7 @@ class BlockingReference:
     def watch(self, *what: type | Stream[Any], since: datetime | None = None) -> _Watch[Any]: ...
     def watch(self, *what: Any, since: datetime | None = None) -> _Watch[Any]:
         """`with flow.watch(Changed) as changes: for change in changes: ...`"""
-        return _entered(self._handle().watch(*what, since=since))
+        return _BlockingWatch(self._handle().watch(*what, since=since))
 
 
 class BlockingHandle(BlockingReference, Generic[In, Out]):

@@ -8,7 +8,7 @@ from temporalio.client import Client as TemporalClient
 from temporalio.envconfig import ClientConfig
 from temporalio.service import PayloadLimitsConfig
 
-from ..model.errors import Unavailable
+from ..model.errors import Unavailable, UsageError
 from ..model.flow import Flow, definition_of
 from ..model.records import Target
 from ..runtime.handles import FlowHandle, address_of, check_flow_id
@@ -21,6 +21,7 @@ from .temporal import TemporalTransport
 In = TypeVar("In")
 Out = TypeVar("Out")
 TASK_QUEUE = "flowpost"
+_UNUSABLE = "Can't use Temporal's connection settings"
 _NO_SIZE_WARNINGS = PayloadLimitsConfig(payloads_warn_size=0)  # batches and pages are large on purpose
 
 
@@ -51,9 +52,14 @@ async def connect(*, task_queue: str = TASK_QUEUE, profile: str | None = None, *
 
 async def connect_temporal(profile: str | None = None, **options: Any) -> TemporalClient:
     settings: dict[str, Any] = {"target_host": "localhost:7233", "payload_limits": _NO_SIZE_WARNINGS}
-    settings |= ClientConfig.load_client_connect_config(profile) | options
+    try:
+        settings |= ClientConfig.load_client_connect_config(profile) | options
+    except (RuntimeError, OSError) as error:
+        raise UsageError(f"{_UNUSABLE}: {error}") from None
     try:
         return await TemporalClient.connect(**settings)
+    except ValueError as error:
+        raise UsageError(f"{_UNUSABLE}: {error}") from None
     except RuntimeError as error:
         reason = "connection refused" if "refused" in str(error).lower() else " ".join(str(error).split())[:300]
         raise Unavailable(

@@ -30,7 +30,7 @@ from ..workflows.flow import workflow_for
 from ..workflows.instances import FlowRunner
 from ..workflows.page import PageWorkflow
 from ..workflows.wire import PAGES_QUEUE
-from .temporal import TemporalTransport
+from .temporal import TemporalTransport, plain_client
 
 _SLOW_TURNS = 10_000
 
@@ -84,8 +84,7 @@ class FlowPlugin(Plugin):
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
         assert self._running is not None
         runner, client = self._running
-        # Without the client's plugins, which would add their own workflows and activities to it.
-        plain = Client(**{**client.config(active_config=True), "plugins": []})  # type: ignore[arg-type]
+        plain = plain_client(client)  # its plugins would add their own workflows and activities
         own = Worker(
             plain,
             task_queue=runner.name,

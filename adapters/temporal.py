@@ -252,7 +252,13 @@ def _without_update_retries(client: Client) -> Client:
     service = copy(client.service_client)
     service.workflow_service = copy(service.workflow_service)
     service.workflow_service.update_workflow_execution = update  # type: ignore[method-assign,assignment]
-    return Client(**{**client.config(active_config=True), "service_client": service, "plugins": []})  # type: ignore[arg-type]
+    return plain_client(client, service_client=service)
+
+
+def plain_client(client: Client, **changes: Any) -> Client:
+    """A copy with the settings that the client's plugins made, and without the plugins."""
+    settings: dict[str, Any] = {**client.config(active_config=True), "plugins": [], **changes}
+    return Client(**settings)
 
 
 @contextmanager

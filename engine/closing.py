@@ -36,7 +36,7 @@ def review(s: State) -> None:
         _call_off(s)
     if s.closing:
         return
-    undisturbable = s.prepared or dispatch.chaining(s) or s.revoked in s.outbox
+    undisturbable = _must_stay(s) or dispatch.chaining(s)
     if s.close and s.forced:
         if not undisturbable:
             _begin(s, s.close)
@@ -54,7 +54,7 @@ def review(s: State) -> None:
 
 
 def review_graceful(s: State) -> None:
-    if s.close and s.close.graceful and not (s.closing or s.steps or s.serial or s.prepared or s.revoked in s.outbox):
+    if s.close and s.close.graceful and not (s.closing or s.steps or s.serial or _must_stay(s)):
         _begin(s, s.close)
 
 
@@ -84,6 +84,11 @@ def finish(s: State) -> None:
         outcome.error, outcome.traceparent = failure_of(s.close), s.flow.traceparent
         outbox.stage(s, s.report_to, outcome)
     s.last, s.tentative, s.closed = None, "", True
+
+
+def _must_stay(s: State) -> bool:
+    """A transaction is undecided, or the courier of a close that was called off hasn't been told."""
+    return bool(s.prepared) or s.revoked in s.outbox
 
 
 def _present(s: State, patterns: list[str]) -> bool:

@@ -145,7 +145,7 @@ class Engine:
             self._replies.append((ticket, Reply(actual_type=me.type)))
         elif to and to.uid not in ("", me.uid):  # for an earlier flow under this id
             self._replies += [(ticket, Reply(closed=True))] if ticket else []
-        elif receipts.is_obsolete(s, batch) if batch.messages else ticket:
+        elif (ticket and not batch.messages) or receipts.is_obsolete(s, batch):
             self._replies += [(ticket, Reply())] if ticket else []
         else:
             intake.receive(s, batch, ticket)

@@ -88,7 +88,7 @@ def subscribe(s: State, subscriber: Target, name: str) -> Failure | None:
 def stored(s: State, names: list[str], since: float | None, now: float) -> list[Message]:
     # `since` comes from a datetime, which rounds to microseconds.
     found = [*s.retained.values(), *(m for m in s.history if since is not None and m.at >= since - 1e-6)]
-    return sorted((m for m in found if not m.expired(now) and (not names or m.name in names)), key=_place)
+    return sorted((m for m in found if not m.expired(now) and (not names or m.name in names)), key=lambda m: m.n)
 
 
 def prune(s: State) -> None:
@@ -112,10 +112,6 @@ def announcement(s: State, everything: bool = False) -> Announce:
     del s.unannounced[: len(messages)]
     buried, s.buried = s.buried, []
     return Announce(job_id(s), s.flow.address, messages, buried)
-
-
-def _place(message: Message) -> int:
-    return message.n
 
 
 def _supersede(s: State, subscriber: Target, name: str) -> None:

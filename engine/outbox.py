@@ -29,7 +29,8 @@ def stage(s: State, to: Target, message: Message, express: bool = False) -> None
     suffix = EXPRESS if express else ""
     s.sent += 1
     message.to, message.lane, message.seq, message.at = to, s.run.epoch + suffix, s.sent, s.run.now
-    lane = s.outbox.setdefault(to.id + suffix, Lane())
+    if (lane := s.outbox.get(to.id + suffix)) is None:
+        lane = s.outbox[to.id + suffix] = Lane()
     lane.messages.append(message)
     s.outbox_count += 1
     s.outbox_bytes += message.size

@@ -46,7 +46,7 @@ def remember(s: State, message: Message, answer: Answer) -> None:
 
 def is_obsolete(s: State, batch: Batch) -> bool:
     """An outbox's attempt that comes too late. Its sender may have withdrawn it, and will offer the rest again."""
-    if not batch.sender:
+    if not batch.sender or not batch.messages:
         return False
     if batch.deadline <= s.marks_dropped_at:
         return True

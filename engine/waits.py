@@ -81,12 +81,12 @@ def describe(condition: Condition | None, key: str | None = None, nested: bool =
         case Take(queue, least, most, within):
             name = queue_of(condition, key) if keys else queue.partition("/")[0]
             if within is not None:
-                return f"{most} messages on {name}, or fewer after {_duration(within)}"
+                return f"{most} messages on {name}, or fewer after {length(within)}"
             if least == most:
                 return f"a message on {name}" if most == 1 else f"{most} messages on {name}"
             return f"{least} {'or more' if most is None else f'to {most}'} messages on {name}"
         case Deadline(after, at):
-            return f"a timer of {_duration(after)}" if at is None else f"the time {moment(at)}"
+            return f"a timer of {length(after)}" if at is None else f"the time {moment(at)}"
         case Gather(join, successes):
             return f"{'all branches' if successes is None else f'{successes} successes'} of {join}"
         case AllOf(parts) | AnyOf(parts) if parts:
@@ -151,7 +151,7 @@ def _share(leaf: Take | Deadline | Gather, at: Situation, used: dict[str, int]) 
     return Share(queue, 1, leaf.most) if due and free > 0 else None
 
 
-def _duration(seconds: float) -> str:
+def length(seconds: float) -> str:
     span = timedelta(seconds=seconds)
     parts: list[tuple[float, str]] = [(span.days, "day" if span.days == 1 else "days"), (span.seconds // 3600, "h")]
     parts += [(span.seconds // 60 % 60, "min"), (span.seconds % 60 + span.microseconds / 1e6, "s")]

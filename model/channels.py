@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from typing_extensions import TypeForm
 
@@ -135,3 +135,10 @@ class ChannelMap(Takeable, Generic[T]):
 
     def __iter__(self) -> Any:
         return iter(self.keys())
+
+    if not TYPE_CHECKING:  # mypy would otherwise accept every name
+
+        def __getattr__(self, name):
+            if name.startswith("_") or not hasattr(Channel, name):
+                return object.__getattribute__(self, name)
+            raise UsageError(f"{self.label} has a channel for each key. Choose one: self.{self.attribute}[key].{name}")

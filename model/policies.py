@@ -6,14 +6,25 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import TypeAlias, TypeVar
+from typing import Self, TypeAlias, TypeVar
 
-from .errors import InvalidValue, UsageError
+from .errors import DefinitionError, InvalidValue, UsageError
 
 _Type = TypeVar("_Type", bound=type)
 
 
 class Policy:
+    """The base of the policies."""
+
+    def __new__(cls, *arguments: object, **_: object) -> Self:
+        if arguments and isinstance(arguments[0], type):
+            call = f"@{cls.__name__}({'seconds' if cls is TimeToLive else ''})"
+            raise DefinitionError(f"@{cls.__name__} on {arguments[0].__name__} needs parentheses: {call}")
+        return super().__new__(cls)
+
+    def __init__(self) -> None:
+        """Unlike `object`'s, this refuses arguments although `__new__` takes them."""
+
     def __call__(self, event_type: _Type) -> _Type:
         setattr(event_type, "__flowpost_policies__", (*policies_of(event_type), self))  # noqa: B010
         return event_type

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Generic, TypeVar
 
+import msgspec
 from msgspec import Raw
 
 from ..model.errors import EventRefused, Failure, FlowClosed, FlowNotFound, FlowpostError
 from ..model.events import decode_event
-from ..model.records import TAKEN, EventStatus, Message
+from ..model.records import TAKEN, Answer, EventStatus, Message
 from ..model.values import Codec
 
 T = TypeVar("T")
@@ -95,3 +96,8 @@ class Fed(Sent):
     """What became of a fed input, with the notifications published until the flow came to rest."""
 
     notifications: list[Notification] = field(default_factory=list)
+
+
+def published_in(answer: Answer) -> list[Message]:
+    """The notifications in a feed's answer."""
+    return msgspec.json.decode(answer.value, type=list[Message] | None) or []

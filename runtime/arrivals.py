@@ -21,6 +21,7 @@ from ..model.errors import Failure, FlowpostError, InvalidValue, LimitExceeded, 
 from ..model.records import FORMAT, PREFIX, Answer, Batch, EventStatus, Kind, Message, Options, Target
 from ..model.values import NULL, check_json, check_name
 from . import spans
+from .answers import published_in
 
 T = TypeVar("T")
 BATCH = PREFIX + "batch"
@@ -115,10 +116,8 @@ def parse(raw: Raw, kind: type[T], what: str) -> T:
 def plain_answer(message: Message, answer: Answer) -> Raw:
     """What the sender of a raw update gets: an RPC's result, or an event's or input's status. Else it raises."""
     if message.kind == "feed" and answer.ok:
-        published = msgspec.json.decode(answer.value, type=list[Message] | None) or []
-        answer = replace(
-            answer, value=Raw(msgspec.json.encode([{"name": m.name, "value": m.value} for m in published]))
-        )
+        published = [{"name": each.name, "value": each.value} for each in published_in(answer)]
+        answer = replace(answer, value=Raw(msgspec.json.encode(published)))
     elif message.streamed and answer.ok:
         answer = replace(answer, status=EventStatus.ACCEPTED)
     elif not answer.event:
@@ -151,10 +150,12 @@ def _batch(inputs: Sequence[bytes]) -> Batch:
     if len(inputs) != 1:
         raise UsageError(f"{BATCH} is flowpost's own, and takes one input")
     check_wire(inputs[0], "The batch")
-    # First by itself, since a newer format may not read as a Batch.
-    if (format := parse(Raw(inputs[0]), _Versioned, BATCH).format) > FORMAT:
-        raise UsageError(f"The batch has format {format}. Upgrade flowpost on the workers first.")
-    batch = parse(Raw(inputs[0]), Batch, BATCH)
+    try:
+        batch = parse(Raw(inputs[0]), Batch, BATCH)
+    except InvalidValue:  # a newer format may not read as a Batch
+        _check_format(parse(Raw(inputs[0]), _Versioned, BATCH).format)
+        raise
+    _check_format(batch.format)
     seqs = [0, *(message.seq for message in batch.messages)]
     numbered = 0 < len(batch.lane) <= limits.NAME_LENGTH and all(a < b for a, b in pairwise(seqs))
     if not numbered or any(message.kind in _INTERNAL for message in batch.messages):
@@ -167,6 +168,11 @@ def _batch(inputs: Sequence[bytes]) -> Batch:
         if message.kind not in ("subscribe", "unsubscribe"):
             message.to = None
     return batch
+
+
+def _check_format(format: int) -> None:
+    if format > FORMAT:
+        raise UsageError(f"The batch has format {format}. Upgrade flowpost on the workers first.")
 
 
 def _envelope_size(message: Message) -> int:

@@ -6,16 +6,14 @@ from collections.abc import AsyncIterator
 from datetime import timedelta
 from typing import Any, Generic, TypeVar
 
-import msgspec
-
 from ..model.channels import Channel, ChannelMessage
 from ..model.definition import Definition
 from ..model.errors import InvalidValue
 from ..model.flow import Flow, definition_of
 from ..model.policies import Headers, duration, rules_for
-from ..model.records import Message, Options, Target
+from ..model.records import Options, Target
 from . import spans
-from .answers import Fed, Notification, Sent
+from .answers import Fed, Notification, Sent, published_in
 from .messenger import DEFAULT
 from .references import FlowReference
 
@@ -90,8 +88,7 @@ class FlowHandle(FlowReference, Generic[In, Out]):
         """Publishes, and returns once no step is ready or running. REJECTED during streamed work."""
         message, rules = self._for_channel(channel, value, headers, "feed")
         sent, answer = await self._offer(message, id, rules, timeout)
-        published = msgspec.json.decode(answer.value, type=list[Message] | None) or []
-        return Fed(sent.id, sent.status, sent.error, [Notification.of(each) for each in published])
+        return Fed(sent.id, sent.status, sent.error, [Notification.of(each) for each in published_in(answer)])
 
 
 def check_flow_id(id: object) -> str:

@@ -19,13 +19,13 @@ from ..model.jobs import Admitted, Pending
 from ..model.limits import KIB, MIB
 from ..model.records import DEAD_LETTERS, FORMAT, Batch, Kind, Message, Target, fitting
 from ..model.state import Stream, StreamItem
-from ..model.values import check_name, derive
+from ..model.values import NULL, check_name, derive
 from ..model.views import DeadLetter, Inspection, Page, PageRequest
 from .answers import Notification
 from .errands import read_segment
 from .messenger import Messenger
 from .post import Post, within, wrong_type
-from .watches import Watches
+from .watches import Watch, Watches
 
 T = TypeVar("T")
 
@@ -99,7 +99,7 @@ class FlowReference(Messenger):
     def watch(self, *what: Any, since: datetime | None = None) -> AbstractAsyncContextManager[AsyncIterator[Any]]:
         """What `get_notifications` gives, then each new notification, until the flow closes."""
         names, convert = _selection(what)
-        return self._watches.watch(self._target, names, _seconds(since), convert)
+        return Watch(self._watches.watch(self._target, names, _seconds(since), convert))
 
     # The rest is for tools that have only JSON.
 
@@ -115,9 +115,12 @@ class FlowReference(Messenger):
         return await self._post.query(self.id, "secrets", None, dict[str, list[str]])
 
     async def check_raw(self, channel: str, values: Sequence[Raw]) -> dict[int, Failure]:
-        """Has a worker validate values, and gives the first faults by index. Nothing is sent."""
-        for start, messages in _batches(channel, values, "", 512 * KIB):
-            if refused := (await self._post.query(self.id, "check", messages, Admitted)).refused:
+        """Has a worker validate values, and gives the first faults by index. A wrong channel raises."""
+        for start, messages in _batches(channel, values or [NULL], "", 512 * KIB):
+            refused = (await self._post.query(self.id, "check", messages, Admitted)).refused
+            if 0 in refused and refused[0].type == UsageError.__name__:
+                raise refused[0].error()
+            if refused and values:
                 return {start + index: failure for index, failure in refused.items()}
         return {}
 

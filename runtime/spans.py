@@ -121,7 +121,9 @@ def _labels(flow: str, handler: str) -> dict[str, str]:
 
 def _observe_turns(_: CallbackOptions) -> list[Observation]:
     with _counting:
-        return [Observation(n, _labels(f, h) | {"flowpost.turn.status": status}) for (f, h, status), n in _turns.items()]
+        return [
+            Observation(n, _labels(f, h) | {"flowpost.turn.status": status}) for (f, h, status), n in _turns.items()
+        ]
 
 
 # Observed, since a measurement for each turn would cost about as much as running it.

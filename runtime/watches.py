@@ -10,10 +10,10 @@ import asyncio
 import contextvars
 from collections import deque
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
-from typing import Any, Generic, Self, TypeVar
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import Any, Generic, NoReturn, Self, TypeVar
 
-from ..model.errors import WatchLagged
+from ..model.errors import UsageError, WatchLagged
 from ..model.limits import WATCH_BACKLOG, WATCH_BYTES
 from ..model.records import Message, Target
 from ..model.views import Log, LogRequest
@@ -69,6 +69,24 @@ class Watcher(Generic[T]):
         if now:
             self._pending.clear()
         self._changed.set()
+
+
+class Watch(Generic[T]):
+    """Says what is missing if it is iterated or awaited without `async with`."""
+
+    def __init__(self, watching: AbstractAsyncContextManager[AsyncIterator[T]]) -> None:
+        self._watching = watching
+
+    async def __aenter__(self) -> AsyncIterator[T]:
+        return await self._watching.__aenter__()
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._watching.__aexit__(None, None, None)
+
+    def __aiter__(self) -> NoReturn:
+        raise UsageError("A watch must be entered first: async with flow.watch(...) as changes: async for ...")
+
+    __await__ = __aiter__
 
 
 class _Reader:

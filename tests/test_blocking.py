@@ -79,6 +79,16 @@ def test_errors_are_the_async_clients(tally):
         flowpost.connect_blocking(target_host=f"127.0.0.1:{free_port()}").reference("a").inspect()
 
 
+def test_a_watch_that_is_not_entered_says_so(tally):
+    with pytest.raises(flowpost.UsageError, match=r"entered first: with flow\.watch"):
+        list(tally.watch(Counted))
+
+
+def test_an_unknown_profile_is_named():
+    with pytest.raises(flowpost.UsageError, match=r"connection settings.*absent"):
+        flowpost.connect_blocking(profile="absent").reference("a").inspect()
+
+
 def test_threads_share_a_handle(tally):
     with ThreadPoolExecutor(16) as pool:
         assert sorted(pool.map(lambda _: tally.call(Tally.add, 1), range(200))) == list(range(1, 201))

@@ -161,3 +161,22 @@ def test_two_flows_of_one_name_cannot_be_hosted_together():
 
     with pytest.raises(DefinitionError, match=r"both named Order\. Give one another name="):
         flowpost.FlowPlugin([define("pass"), Renamed])
+
+
+@pytest.mark.parametrize("policy", flowpost.Policy.__subclasses__())
+def test_a_policy_without_parentheses_says_so(policy):
+    with pytest.raises(DefinitionError, match=rf"on Paid needs parentheses: @{policy.__name__}\("):
+        policy(Paid)
+
+
+def test_a_policy_refuses_an_argument_that_it_would_ignore():
+    with pytest.raises(TypeError):
+        flowpost.Retain(60)
+
+
+@pytest.mark.parametrize("name", ["results", "messages", "publish", "size", "pending_messages", "delete"])
+def test_a_channel_map_used_as_one_channel_asks_for_a_key(name):
+    rooms = define("rooms = ChannelMap(str)").rooms
+    with pytest.raises(flowpost.UsageError, match=rf"Order\.rooms .* self\.rooms\[key\]\.{name}"):
+        getattr(rooms, name)
+    assert not hasattr(rooms, "nonsense")

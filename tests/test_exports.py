@@ -7,7 +7,7 @@ PUBLIC = """
     Attribute AttributeMap Channel ChannelMap ChannelMessage Join BranchFailure Entity Stream StreamItem
     Wait Timer SubFlow SubFlowResult
     Decision go_to go_to_many dead_end graceful_complete force_complete force_fail complete_if_empty
-    Retain TimeToLive ImmediatePublish NoForwarding NoTracing JoinTransaction
+    Policy Retain TimeToLive ImmediatePublish NoForwarding NoTracing JoinTransaction
     Client connect FlowHandle FlowReference BlockingClient connect_blocking BlockingHandle BlockingReference
     EventStatus Sent Answered Fed Notification Inspection DeadLetter Failure
     FlowPlugin flow_worker serve export_telemetry

@@ -79,20 +79,10 @@ def require(package: str, purpose: str, otherwise: str = "") -> None:
 
 
 async def connect() -> TemporalClient:
-    from temporalio.envconfig import ClientConfig
-
-    from ...model.errors import UsageError
     from ..client import connect_temporal
 
-    try:
-        ClientConfig.load_client_connect_config()
-    except (RuntimeError, OSError) as error:
-        raise UsageError(f"Can't use Temporal's connection settings: {error}") from None
     options = {"data_converter": _converter(os.environ[_CONVERTER])} if os.environ.get(_CONVERTER) else {}
-    try:
-        return await connect_temporal(None, **options)
-    except ValueError as error:
-        raise UsageError(f"Can't use Temporal's connection settings: {error}") from None
+    return await connect_temporal(None, **options)
 
 
 def with_flow(id: str, work: Callable[[FlowReference], Awaitable[T]]) -> T:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
+from ...engine.waits import length
 from ...model.channels import ChannelMap, Takeable
 from ...model.definition import Definition
 from ...model.handlers import CloseHandler, EventHandler, Handler, Query, Step
@@ -17,7 +18,6 @@ from .text import plain
 
 # Mermaid reads HTML, Markdown and more in a label, so all but what is surely plain becomes an entity.
 _SPECIAL = re.compile(r"[^\w ,()\[\].]|(?<![^\W_])[_.]|[_.](?![^\W_])|\](?=\()")
-_UNITS = {"d": 86_400, "h": 3_600, "min": 60}
 
 
 def diagram(flows: Sequence[Definition]) -> str:
@@ -115,20 +115,15 @@ def _wait(wait: Wait) -> str:
         parts = (f"({_wait(part)})" if isinstance(part, Combination) else _wait(part) for part in wait.parts)
         return (" and " if wait.every else " or ").join(parts)
     if isinstance(wait, Timer):
-        return _length(wait.seconds) if wait.moment is None else f"{datetime.fromtimestamp(wait.moment, UTC):%F %R} UTC"
+        return length(wait.seconds) if wait.moment is None else f"{datetime.fromtimestamp(wait.moment, UTC):%F %R} UTC"
     if isinstance(wait, SubFlow):
         return wait.flow._definition.name
     assert isinstance(wait, ChannelWait | JoinWait)
-    within = "" if wait.within is None else f" within {_length(wait.within)}"
+    within = "" if wait.within is None else f" within {length(wait.within)}"
     if isinstance(wait, JoinWait):
         return f"{wait.successes or 'all'} of {wait.join.name}{within}"
     count = f"{wait.least} or more" if wait.most is None else f"{wait.least} to {wait.most}"
     return f"{wait.least if wait.least == wait.most else count} of {wait.channel.queue.removesuffix('/')}{within}"
-
-
-def _length(seconds: float) -> str:
-    whole = (f"{seconds // size:g} {unit}" for unit, size in _UNITS.items() if seconds and not seconds % size)
-    return next(whole, f"{seconds:g} s")
 
 
 def _label(*rows: str) -> str:

@@ -39,16 +39,14 @@ def publish(id: str, channel: str, file: BinaryIO, again: str, no_check: bool, f
 
     if file.isatty():
         if not no_check:  # before anything is typed, and for `publish ID FILE`, which would seem to hang
-            with_flow(id, lambda flow: _check_channel(flow, channel))
+            with_flow(id, lambda flow: flow.check_raw(channel, []))
         click.echo("Type one JSON value a line, then Ctrl-D.", err=True)
     lines = read_lines(file.read())
     total, key = len(lines.values), f"{lines.digest}/{again}"
 
     async def send(flow: FlowReference) -> int | None:
-        if not total and not no_check:
-            await _check_channel(flow, channel)
         had = None if no_check else await flow.count_published(channel, key)
-        if had == total:  # the flow may have closed since
+        if total and had == total:  # the flow may have closed since
             return had
         if not no_check:
             await _check(flow, channel, lines)
@@ -69,24 +67,11 @@ def publish(id: str, channel: str, file: BinaryIO, again: str, no_check: bool, f
         click.echo(plain(_summary(total, had, f"{channel} of {id}")))
 
 
-async def _check_channel(flow: FlowReference, channel: str) -> None:
-    """Has a worker check a stand-in value, and minds only what it says of the channel."""
-    from msgspec import Raw
-
-    from ...model.errors import UsageError
-
-    for fault in (await flow.check_raw(channel, [Raw(b"null")])).values():
-        if fault.type == UsageError.__name__:
-            raise fault.error()
-
-
 async def _check(flow: FlowReference, channel: str, lines: Lines) -> None:
-    from ...model.errors import InvalidValue, UsageError
+    from ...model.errors import InvalidValue
 
     if faults := await flow.check_raw(channel, lines.values):
         first, *others = sorted(faults)
-        if faults[first].type == UsageError.__name__:  # the channel is at fault, not a line
-            raise faults[first].error()
         more = ", ".join(str(lines.numbers[index]) for index in others[:10]) + (", …" if others[10:] else "")
         also = f" Also wrong: line {more}." if more else ""
         raise InvalidValue(f"Line {lines.numbers[first]}: {faults[first].message}.{also} Nothing was sent.")

@@ -31,6 +31,7 @@ from flowpost import (
     InvalidValue,
     Retry,
     Stream,
+    UsageError,
     WatchLagged,
     force_complete,
     graceful_complete,
@@ -72,6 +73,14 @@ async def test_a_watch_yields_the_retained_value_and_then_its_type_in_order(host
         await publish(desk, Price(text="1"), News(text="other"), Price(text="2"), Alert(text="live"))
         assert await first(prices, 3) == [Price(text="retained"), Price(text="1"), Price(text="2")]
         assert await first(alerts, 1) == [Alert(text="live")]
+
+
+async def test_a_watch_that_is_not_entered_says_so(flow_host):
+    watch = flow_host.flow(Chat, "chat").watch()
+    with pytest.raises(UsageError, match=r"entered first: async with flow\.watch"):
+        aiter(watch)
+    with pytest.raises(UsageError, match="entered first"):
+        await watch
 
 
 async def test_a_watch_ends_with_its_block_and_leaves_nothing_behind(host):
