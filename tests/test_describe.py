@@ -169,7 +169,7 @@ def test_the_diagram_has_the_arrows_that_the_source_has():
     labels = dict(re.findall(r'(f0n\d+)\W+?"(.*)"', text))
     assert not any(set(label.replace("<br>", "")) & set('"<`*$') for label in labels.values())
     rows = {id: html.unescape(label.replace("#", "&#")).split("<br>") for id, label in labels.items()}
-    assert ["begin", f"waits for 1 of approved or (2 of {ODD} and 90 min)"] in rows.values()
+    assert ["begin", f"waits for 1 of approved or (2 of {ODD} and 1 h 30 min)"] in rows.values()
     edges = re.findall(r"(f0n\d+) \S+?>(?:\|(.*)\|)? (f0n\d+)", text)
     assert {(rows[source][0], rows[target][0], label) for source, label, target in edges} == {
         ("start", "begin", ""),
