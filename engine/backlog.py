@@ -10,7 +10,7 @@ from msgspec import Raw
 
 from ..model.jobs import Admit, Drop, Fetch, Fetched, Store
 from ..model.limits import KIB, MIB
-from ..model.records import PREFIX, Message
+from ..model.records import INBOX, PREFIX, Message
 from ..model.values import derive
 from . import queues
 from .issuing import encode, has_room, issue, job_id, outstanding
@@ -55,15 +55,18 @@ def advance(s: State) -> None:
             queues.front(s, flight.ahead[0].name, len(flight.ahead), 4 * MIB, partial=True)
     if not s.run.draining and not s.sealed:
         _fetch(s)
+    needed = not s.run.draining or s.resident_bytes > _CARRY_BYTES
     # What is spilled from the inbox would be fetched to be admitted, and then spilled again.
-    if not (s.is_courier or s.sealed or outstanding(s, Admit)) and (not s.run.draining or too_large_to_carry(s)):
+    if needed and not (s.is_courier or s.sealed or outstanding(s, Admit)):
         _spill(s)
     if s.run.recount and not (s.run.draining or s.sealed or s.unconfirmed):
         _drop(s)
 
 
-def too_large_to_carry(s: State) -> bool:
-    return s.resident_bytes > _CARRY_BYTES
+def spills_inbox(s: State) -> bool:
+    """Continuing as new would move a part of the inbox to pages."""
+    waiting = sum(each.bytes for name, each in _segments(s) if name == INBOX and each.messages)
+    return waiting >= queues.SEGMENT_BYTES and s.resident_bytes > _CARRY_BYTES
 
 
 def stored(s: State, job: Store) -> None:

@@ -30,8 +30,6 @@ def reported(s: State, flight: Flight, report: Report) -> None:
     flight.worker, flight.attached = report.worker, False
     if not report.worker:
         flight.end = "lost" if report.lost else "declined" if report.declined else "done"
-    elif flight.void and flight.id != s.serial:
-        steps.abandon(s, flight)
     settle(s, flight)
     flight.chain = False
 
@@ -52,6 +50,8 @@ def settle(s: State, flight: Flight) -> None:
             effects.decide(s, id, result.joined, commit=False)
             flight.refused += flight.void
     del flight.results[:settled]
+    if flight.void and flight.id != s.serial:  # its step runs again at once, so it mustn't linger
+        steps.interrupt(s, flight)
     if flight.end and not flight.results:
         _land(s, flight)
 

@@ -334,7 +334,7 @@ def _lighten(s: State) -> None:
     """Before continuing as new: the local jobs whose messages would otherwise go to pages and straight back."""
     if _unannounced_bytes(s) > MIB and has_local_room(s):
         issue(s, notifications.announcement(s))
-    if backlog.too_large_to_carry(s):
+    if backlog.spills_inbox(s):
         intake.admit(s)
 
 

@@ -159,9 +159,14 @@ def cancel(s: State, execution: Execution, requeue: bool = True) -> None:
 def abandon(s: State, flight: Flight) -> None:
     """Refuses whatever a flight brings from now on, and tells its handler."""
     flight.void, flight.execution, flight.locks = True, "", []
+    interrupt(s, flight)
+
+
+def interrupt(s: State, flight: Flight) -> None:
+    """Ends a void flight whose last turn goes on in a worker."""
     if flight.worker and not flight.end:
         issue(s, Nudge(job_id(s), flight.worker, flight.id, cancel=True))
-        flight.end = "done"
+        flight.end, flight.refused = "done", flight.refused + 1
 
 
 def _live(s: State, branch: Branch) -> dict[int, int] | None:

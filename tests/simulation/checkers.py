@@ -64,7 +64,8 @@ def bookkeeping(world):
 
 def no_task_raised(world):
     for worker in world.clock.processes:
-        for task in worker.tasks if worker is not world.outside and not worker.dead else ():
+        # One that is dead or stalled may have stopped just before it looked at an error.
+        for task in worker.tasks if worker is not world.outside and not worker.frozen else ():
             error = task.done() and not task.cancelled() and task._log_traceback and task.exception()
             world.check(not error, "exception", "Nobody saw", repr(error), "from", task.get_coro())
 
