@@ -86,9 +86,12 @@ def _drive(driver: Callable[[Bench], Awaitable[T]], task_queue: str, worker: int
 
 
 class _Discard(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"  # keeps the connection, as a collector does
+
     def do_POST(self) -> None:
         self.rfile.read(int(self.headers["Content-Length"]))
         self.send_response(200)
+        self.send_header("Content-Length", "0")
         self.end_headers()
 
     def log_message(self, *_: Any) -> None:

@@ -28,6 +28,7 @@ from ..model.turn import Turn
 from ..model.values import Codec
 from . import spans
 from .context import Context, instantiate
+from .measures import Timing
 from .outreach import Outreach
 
 if TYPE_CHECKING:
@@ -208,4 +209,5 @@ class Attempt:
             seconds = time.perf_counter() - self._began
             since = self.causes[0].at if self.causes else self.step.ready_at if self.step else 0
             queued = max(self.session.now() - seconds - since, 0) if since and self.outreach.attempt == 1 else None
-            spans.measure_turn(address.type, self.handler.name, status, seconds, queued)
+            timing = Timing(address.type, self.handler.name, seconds, queued, otel.get_current())
+            self.session.measures.add(timing, status)

@@ -13,7 +13,7 @@ from msgspec import Raw
 from ..model.errors import Failure, FlowAlreadyStarted, FlowClosed, FlowNotFound, FlowpostError, WrongFlowType
 from ..model.jobs import Announce, Announced, Deliver, Delivered, Fetch, Fetched, Peer, Pending, Sweep, Swept
 from ..model.records import Answer, EventStatus, Launch, Message, Target
-from . import spans
+from . import measures, spans
 from .post import Post
 from .transport import Transport
 
@@ -29,7 +29,7 @@ async def deliver(post: Post, job: Deliver) -> Delivered:
     events = [message for message in messages if message.kind == "event"]
     traced = [spans.sending(message, "deliver", job.to.id, message.traceparent) for message in events]
     if job.attempt > 1 and not messages[0].no_tracing:
-        spans.delivery_retries.add(1, {"flowpost.flow.type": sender.type})
+        measures.delivery_retries.add(1, {"flowpost.flow.type": sender.type})
     outcome = Delivered()
     try:
         async with asyncio.timeout(ERRAND_SECONDS):
@@ -70,7 +70,7 @@ async def _deliver(post: Post, job: Deliver, answers: list[Answer]) -> None:
 def announce(job: Announce) -> Announced:
     for reason in dict.fromkeys(job.dead_letters):
         count = job.dead_letters.count(reason)
-        spans.dead_letters.add(count, {"flowpost.flow.type": job.flow.type, "error.type": reason})
+        measures.dead_letters.add(count, {"flowpost.flow.type": job.flow.type, "error.type": reason})
         logger.warning("%s %r has %d new dead letter(s): %s", job.flow.type, job.flow.id, count, reason)
     return Announced(job.notifications)
 

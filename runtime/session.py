@@ -18,6 +18,7 @@ from ..model.jobs import Report, Run, StepTurn
 from ..model.limits import KIB
 from . import routing, spans
 from .attempts import Attempt, logger
+from .measures import Measures
 from .outgoing import Outgoing
 
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ class Session:
         self.loop = asyncio.get_running_loop()
         self.tracing = spans.enabled()
         self.outgoing = Outgoing(self)
+        self.measures = Measures()
         self.results: list[Result] = []
         self.cancelled = False
         self.done = False
@@ -117,6 +119,7 @@ class Session:
         finally:
             self.done = True
             self.news.set()
+            self.measures.finish()
 
     async def _in_thread(self, attempt: Attempt) -> Attempt | Result | None:
         executor, timeout = self.runner.executor, attempt.handler.timeout

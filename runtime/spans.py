@@ -1,16 +1,13 @@
-"""Spans and metrics. Context travels in each message as a W3C `traceparent`, and no payload is recorded."""
+"""Spans. Context travels in each message as a W3C `traceparent`, and no payload is recorded."""
 
 from __future__ import annotations
 
 import re
-import threading
 import traceback
-from collections import Counter
 from collections.abc import Sequence
 
-from opentelemetry import metrics, trace
+from opentelemetry import trace
 from opentelemetry.context import Context
-from opentelemetry.metrics import CallbackOptions, Observation
 from opentelemetry.trace import Link, NonRecordingSpan, Span, SpanContext, SpanKind, StatusCode, TraceFlags
 from opentelemetry.util.types import AttributeValue
 
@@ -18,24 +15,11 @@ from ..model.errors import Failure
 from ..model.records import Identity, Message
 
 _tracer = trace.get_tracer("flowpost")
-_meter = metrics.get_meter("flowpost")
 _TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-([0-9a-f]{32})-([0-9a-f]{16})-([0-9a-f]{2})")
 _NOTHING = Context()
-_SECONDS = [0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 600]
-
-_turns: Counter[tuple[str, str, str]] = Counter()  # by flow type, handler and status
-_counting = threading.Lock()
-_turn_seconds = _meter.create_histogram(
-    "flowpost.turn.duration", "s", "Time in a handler", explicit_bucket_boundaries_advisory=_SECONDS
-)
-_queued_seconds = _meter.create_histogram(
-    "flowpost.turn.queued", "s", "Time from arrival to turn", explicit_bucket_boundaries_advisory=_SECONDS
-)
-delivery_retries = _meter.create_counter("flowpost.delivery.retries", "{attempt}", "Deliveries tried again")
-dead_letters = _meter.create_counter("flowpost.dead_letters", "{message}", "Dead letters made")
 
 # A span with no parent would start a trace, so suppressing takes an unsampled one.
-UNTRACED = trace.set_span_in_context(NonRecordingSpan(SpanContext(1, 1, is_remote=True)), Context())
+UNTRACED = trace.set_span_in_context(NonRecordingSpan(SpanContext(1, 1, is_remote=True)), _NOTHING)
 UNTRACED_ID = 1
 
 
@@ -104,30 +88,6 @@ def end(span: Span | None, failure: Failure | None = None, error: BaseException 
         details = {"exception.type": failure.type, "exception.message": failure.message}
         span.add_event("exception", details | {"exception.stacktrace": stack(error, failure)})
     span.end()
-
-
-def measure_turn(flow: str, handler: str, status: str, seconds: float, queued: float | None) -> None:
-    with _counting:
-        _turns[flow, handler, status] += 1
-    labels = _labels(flow, handler)
-    _turn_seconds.record(seconds, labels)
-    if queued is not None:
-        _queued_seconds.record(queued, labels)
-
-
-def _labels(flow: str, handler: str) -> dict[str, str]:
-    return {"flowpost.flow.type": flow, "flowpost.handler": handler}
-
-
-def _observe_turns(_: CallbackOptions) -> list[Observation]:
-    with _counting:
-        return [
-            Observation(n, _labels(f, h) | {"flowpost.turn.status": status}) for (f, h, status), n in _turns.items()
-        ]
-
-
-# Observed, since a measurement for each turn would cost about as much as running it.
-_meter.create_observable_counter("flowpost.turns", [_observe_turns], "{turn}", "Turns run")
 
 
 def stack(error: BaseException, failure: Failure) -> str:

@@ -231,6 +231,18 @@ async def test_metrics_count_by_flow_type_and_handler(worker):
     assert worker.name not in repr(after)  # a part of every flow's id
 
 
+async def test_a_burst_of_turns_loses_no_span_and_no_measurement(worker):
+    node, before = await worker.node(), await worker.measure()
+    await asyncio.gather(*(node.call(Node.mend) for _ in range(1_500)))
+    assert len((await worker.spans(node)).named("Node.mend")) == 1_500
+
+    async def grown():
+        after, names = await worker.measure(), ["flowpost.turns", "flowpost.turn.duration", "flowpost.turn.queued"]
+        return [total(after, name, handler="mend") - total(before, name, handler="mend") for name in names]
+
+    await eventually(grown, [1_500] * 3)
+
+
 async def test_no_payload_reaches_a_span_a_metric_or_the_log(worker):
     secret = "hunter2"
     source, target, closed = await worker.node(), await worker.node(), await worker.start(Parent, secret)
