@@ -31,8 +31,8 @@ def page_name(s: State, id: str) -> str:
 def locate(s: State, name: str, ids: list[str]) -> bool:
     """True once each message is in memory or known to be gone. Until then they are looked for."""
     stored = [each for each in s.queues[name].segments if each.messages is None] if name in s.queues else []
-    present = queues.ids(s, name)
-    s.run.wanted.update((present[id].key, True) for id in ids if id in present)
+    present = queues.find(s, name, ids)
+    s.run.wanted.update((place.segment.key, True) for place in present.values())
     if all(id in present for id in ids):
         return True
     search = f"{name}\n{derive(*ids)}"

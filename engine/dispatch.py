@@ -159,7 +159,7 @@ def _same_transaction(s: State) -> list[Message]:
     for call in queues.remove(s, CALLS, by_another_way):
         text = f"{s.flow.address.id} has already joined this transaction through another flow"
         receipts.settle(s, call, refusal(EventStatus.FAILED, CallCycle, text))
-    return [call for _, call in queues.resident(s, CALLS) if call.transaction == transaction][:1]
+    return [call for call in queues.resident(s, CALLS) if call.transaction == transaction][:1]
 
 
 def _snapshot(s: State, load: list[str]) -> Snapshot | None:

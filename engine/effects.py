@@ -16,7 +16,7 @@ def overflow(s: State, result: Result, ends: bool) -> Failure | None:
     """`ends`: the turn ends an execution, which makes room for another."""
     if result.strict:
         for queue, ids in result.deletes.items():
-            present = queues.ids(s, queue)
+            present = queues.find(s, queue, ids)
             if missing := [id for id in ids if id not in present]:
                 return Failure("MessageNotFound", f"{queue} has no pending message {missing[0]!r}")
     growth = cells.growth(s, result) + notifications.growth(s, result.notifications)
@@ -36,7 +36,7 @@ def apply(s: State, result: Result, id: str, execution: Execution | None = None)
     for cell in result.erased:
         cells.write(s, cell, None, flight)
     for queue, ids in result.deletes.items():
-        queues.remove_ids(s, queue, ids)
+        queues.remove_found(s, queue, queues.find(s, queue, ids))
     if result.ends:
         execution = s.steps.get(result.during)
     if execution:

@@ -10,7 +10,7 @@ from ..model import limits
 from ..model.errors import Failure
 from ..model.jobs import Pending
 from ..model.records import CALLS, DEAD_LETTERS, ENTITIES, INBOX, Message, fitting
-from ..model.views import DeadLetter, Inspection, LaneView, Page, StepView, SubscriptionView
+from ..model.views import DeadLetter, Inspection, LaneView, Page, PageRequest, StepView, SubscriptionView
 from . import carrying, queues, waits
 from .state import Execution, State, Tries
 
@@ -47,7 +47,7 @@ def inspect(s: State) -> Inspection:
         step_count=len(s.steps),
         outbox=lanes,
         subscriptions=list(islice(subscriptions, 5 * _SHOWN)),
-        dead_letters=[dead_letter(message) for message in page(s, DEAD_LETTERS, 0).messages],
+        dead_letters=[dead_letter(message) for message in page(s, DEAD_LETTERS, PageRequest()).messages],
         dead_letter_count=queues.count(s, DEAD_LETTERS),
         awaiting_admission=queues.count(s, INBOX),
         calls_queued=queues.count(s, CALLS) + len(calls[1:]),
@@ -87,13 +87,14 @@ def dead_letter(message: Message, parsed: bool = False) -> DeadLetter:
     return DeadLetter(message.id, message.name, value, str(error), error, to, waits.moment(message.at), message.secrets)
 
 
-def page(s: State, name: str, after: int) -> Page:
+def page(s: State, name: str, request: PageRequest) -> Page:
+    after = request.after
     segments = s.queues[name].segments if name in s.queues else []
     for segment in (segment for segment in segments if segment.last > after):
         if segment.messages is None:
             return Page(next=segment.last, stored_in=(segment.page, segment.key))
         later = (message for message in segment.messages if message.n > after)
-        if messages := fitting(list(islice(later, limits.PAGE_MESSAGES)), limits.PAGE_BYTES):
+        if messages := fitting(list(islice(later, request.limit)), limits.PAGE_BYTES):
             return Page(messages, messages[-1].n if messages[-1].n < segments[-1].last else None)
     return Page()
 

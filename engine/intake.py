@@ -18,6 +18,7 @@ from ..model.records import (
     ENTITIES,
     INBOX,
     PREFIX,
+    REMOVALS,
     Answer,
     Batch,
     EventStatus,
@@ -47,6 +48,7 @@ _TAKE_A_TURN = ("open", "call", "event", "update")
 _DIRECT = ("notify", "subscribe", "unsubscribe", "entity", "stop", "outcome", "commit", "abort")
 _ADMIT_BYTES = limits.MIB
 _ADMIT_MESSAGES = 2_000
+_TASK_REMOVALS = 100  # each searches a queue, and a task has only so much time
 
 
 def receive(s: State, batch: Batch, ticket: str | None) -> None:
@@ -122,11 +124,14 @@ def admitted(s: State, job: Admit, outcome: Admitted) -> None:
 
 
 def _can_pass(s: State, message: Message) -> bool:
-    if message.kind not in ("delete", "redrive", "discard"):
+    if message.kind not in REMOVALS:
         return True
-    return not (message.kind == "delete" and dispatch.chaining(s)) and backlog.locate(
-        s, _queue_of(message), [message.about]
-    )
+    if s.run.removals >= _TASK_REMOVALS:
+        s.run.cramped = True
+        return False
+    if message.kind == "delete" and dispatch.chaining(s):
+        return False
+    return backlog.locate(s, _queue_of(message), [message.about])
 
 
 def _queue_of(message: Message) -> str:
@@ -208,13 +213,15 @@ def _change_entity(s: State, message: Message) -> Answer:
 
 def _remove(s: State, order: Message) -> Answer:
     queue, id = _queue_of(order), order.about
-    found = next((m for _, m in queues.resident(s, queue) if m.id == id), None)
-    if found is None or (order.kind == "delete" and queue.startswith(PREFIX)):
+    s.run.removals += 1
+    places = queues.find(s, queue, [id])
+    if not places or (order.kind == "delete" and queue.startswith(PREFIX)):
         what = f"{queue} has no pending message" if order.kind == "delete" else "There is no dead letter"
         return refusal(EventStatus.FAILED, MessageNotFound, f"{what} {id!r}")
+    found = places[id].message
     if order.kind == "redrive" and found.kind in ("unreadable", "close"):
         return refusal(EventStatus.FAILED, UsageError, f"{id!r} can only be discarded: {found.error}")
-    queues.remove_ids(s, queue, [id])
+    queues.remove_found(s, queue, places)
     if order.kind == "redrive":
         found.error = None
         if found.to:

@@ -205,7 +205,7 @@ class Engine:
     def _open_task(self, task: int) -> None:
         run = self.state.run
         if task != run.task:
-            run.task, run.spent, run.locals = task, 0, 0
+            run.task, run.spent, run.locals, run.removals = task, 0, 0, 0
         if run.signals >= _FLOOD_SIGNALS:
             run.flood_until = run.now + _FLOOD_SECONDS
         run.spent += run.owed

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from bisect import insort
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from ..model.errors import Failure
 from ..model.limits import CHANNEL_KEYS, KIB, too_large
@@ -16,6 +17,12 @@ from .state import Queue, Segment, State
 
 SEGMENT_BYTES = 512 * KIB
 _NAME_BYTES = 256 * KIB  # every turn is told each queue's size
+
+
+class Place(NamedTuple):
+    segment: Segment
+    position: int
+    message: Message
 
 
 def count(s: State, name: str) -> int:
@@ -122,15 +129,22 @@ def take(s: State, name: str, number: int) -> list[Message]:
     return taken
 
 
-def resident(s: State, name: str) -> Iterator[tuple[Segment, Message]]:
+def resident(s: State, name: str) -> Iterator[Message]:
     for segment in s.queues[name].segments if name in s.queues else ():
-        for message in segment.messages or ():
-            yield segment, message
+        yield from segment.messages or ()
 
 
-def ids(s: State, name: str) -> dict[str, Segment]:
-    """Of the messages in memory."""
-    return {message.id: segment for segment, message in resident(s, name)}
+def find(s: State, name: str, ids: list[str]) -> dict[str, Place]:
+    """The first message in memory with each id, in the queue's order."""
+    left, found = set(ids), {}
+    for segment in s.queues[name].segments if name in s.queues else ():
+        for index, message in enumerate(segment.messages or ()):
+            if message.id in left:
+                left.remove(message.id)
+                found[message.id] = Place(segment, index, message)
+                if not left:
+                    return found
+    return found
 
 
 def remove(s: State, name: str, test: Callable[[Message], bool]) -> list[Message]:
@@ -147,10 +161,11 @@ def remove(s: State, name: str, test: Callable[[Message], bool]) -> list[Message
     return removed
 
 
-def remove_ids(s: State, name: str, ids: list[str]) -> list[Message]:
-    """The first message with each id."""
-    left = dict.fromkeys(ids, True)
-    return remove(s, name, lambda message: left.pop(message.id, False))
+def remove_found(s: State, name: str, found: dict[str, Place]) -> None:
+    for segment, position, message in reversed(found.values()):
+        assert segment.messages is not None
+        del segment.messages[position]
+        _resize(s, name, segment, -1, -message.size)
 
 
 def clear(s: State, name: str) -> None:

@@ -167,6 +167,7 @@ class Scratch(Record):
     spent: int = 0
     owed: int = 0
     locals: int = 0
+    removals: int = 0
     signals: int = 0
     cramped: bool = False
     flood_until: float = 0.0

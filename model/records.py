@@ -27,6 +27,7 @@ Kind: TypeAlias = Literal[
     "notify", "subscribe", "unsubscribe", "delete", "redrive", "discard", "checkpoint", "entity",
     "start", "stop", "outcome", "commit", "abort",
 ]  # fmt: skip
+REMOVALS = ("delete", "redrive", "discard")
 
 
 class EventStatus(StrEnum):

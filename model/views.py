@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Annotated, Any
+
+from msgspec import Meta
 
 from .errors import Failure
+from .limits import PAGE_MESSAGES
 from .records import Message, Record
 
 
 class PageRequest(Record):
     channel: str = ""
     after: int = 0
+    limit: Annotated[int, Meta(ge=1, le=10_000)] = PAGE_MESSAGES
 
 
 class Page(Record):

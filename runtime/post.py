@@ -31,7 +31,7 @@ from ..model.errors import (
     WrongFlowType,
 )
 from ..model.limits import KIB, MIB
-from ..model.records import FORMAT, PREFIX, Answer, Batch, Message, Options, Reply, Target
+from ..model.records import FORMAT, PREFIX, REMOVALS, Answer, Batch, Message, Options, Reply, Target
 from ..model.values import NULL
 from ..model.views import AnswersRequest
 from .transport import Crowded, Status, Transport
@@ -47,6 +47,12 @@ _ROOM_SECONDS = 3.0
 _QUERY_SECONDS = 30.0
 _CROWDED_SECONDS = 5.0
 _REMEMBERED = 10_000
+# The kinds that share batches: a flow answers those of one group in order anyway. Others must not wait behind them.
+_GROUPS = {
+    **dict.fromkeys(("call", "event"), "turns"),
+    **dict.fromkeys(REMOVALS, "removals"),
+    **dict.fromkeys(("subscribe", "unsubscribe", "entity"), "at once"),
+}
 
 
 class Post:
@@ -70,9 +76,8 @@ class Post:
         return self._enqueue(to, message, False, "")
 
     def ask(self, to: Target, message: Message) -> asyncio.Future[Answer]:
-        # Calls take their turns in order anyway. All else must not wait behind them.
-        in_order = message.kind in ("call", "event") and not message.transaction
-        return self._enqueue(to, message, True, "" if in_order else self.new_id())
+        group = None if message.transaction else _GROUPS.get(message.kind)
+        return self._enqueue(to, message, True, group or self.new_id())
 
     async def start(self, target: Target, input: Raw, options: Options, *, reuse: bool) -> None:
         await self.transport.start(target, input, options, reuse=reuse)
@@ -164,9 +169,9 @@ class Post:
     async def _answers(self, to: Target, batch: Batch) -> Reply:
         return await self.query(to.id, "answers", AnswersRequest(batch.lane, [m.seq for m in batch.messages]), Reply)
 
-    def _enqueue(self, to: Target, message: Message, awaited: bool, alone: str) -> asyncio.Future[Any]:
+    def _enqueue(self, to: Target, message: Message, awaited: bool, group: str) -> asyncio.Future[Any]:
         loop = asyncio.get_running_loop()
-        key = (to, awaited, alone)
+        key = (to, awaited, group)
         if key not in self._queues:
             self._queues[key] = deque()
             task = loop.create_task(self._pump(key), context=contextvars.Context())

@@ -47,9 +47,9 @@ def answer(engine: Engine, flow: Definition | None, name: str, inputs: Sequence[
             request = parse(argument, PageRequest, name)
             if flow and request.channel != DEAD_LETTERS and request.channel not in s.queues:
                 flow.channel(request.channel)
-            found = inspection.page(s, request.channel, request.after)
+            found = inspection.page(s, request.channel, request)
         case "dead_letters":
-            found = inspection.page(s, DEAD_LETTERS, parse(argument, PageRequest, name).after)
+            found = inspection.page(s, DEAD_LETTERS, parse(argument, PageRequest, name))
         case "notifications":
             wanted, me = parse(argument, LogRequest, name), s.flow.address
             stored = notifications.stored(s, wanted.names, wanted.since, now)

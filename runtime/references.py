@@ -145,7 +145,7 @@ class FlowReference(Messenger):
     async def _messages(self, id: str, queue: str) -> AsyncIterator[Message]:
         after: int | None = 0
         while after is not None:
-            page: Page = await self._post.query(id, "messages", PageRequest(queue, after), Page)
+            page: Page = await self._post.query(id, "messages", PageRequest(queue, after, 2_000), Page)
             if page.stored_in:
                 content = await read_segment(self._post.transport, *page.stored_in)
                 page.messages = [m for m in msgspec.json.decode(content, type=list[Message]) if m.n > after]

@@ -5,7 +5,7 @@ import asyncio
 from hosts import shows
 from pydantic import BaseModel
 
-from flowpost import Attribute, Flow, on, rpc
+from flowpost import Attribute, Channel, Flow, on, rpc
 
 CALLERS = 60
 
@@ -51,3 +51,17 @@ async def test_the_staged_sends_of_many_flows_reach_one_in_order(temporal):
     jar, *givers = await asyncio.gather(*(temporal.start(Jar, name=str(n)) for n in range(CALLERS + 1)))
     await asyncio.gather(*(giver.call(Jar.give, jar.id) for giver in givers))
     await shows(jar, lambda view: view.attributes["coins"], {giver.id: [0, 1, 2] for giver in givers})
+
+
+class Pile(Flow):
+    items = Channel(int)
+
+
+async def test_one_clients_deletions_share_an_update(temporal):
+    await temporal.deploy(Pile)
+    pile = await temporal.start(Pile)
+    ids = await asyncio.gather(*(pile.publish(Pile.items, number) for number in range(300)))
+    await asyncio.gather(*(pile.delete_message(Pile.items, id) for id in ids))
+    [history] = await temporal.histories(pile.id)
+    assert sum(event.HasField("workflow_execution_update_accepted_event_attributes") for event in history.events) == 1
+    assert await pile.pending_messages(Pile.items) == []

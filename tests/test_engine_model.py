@@ -18,6 +18,7 @@ from flowpost.model.effects import AllOf, AnyOf, Cancel, Deadline, Result, Start
 from flowpost.model.jobs import OUTCOME_OF, Carried, Report, Run
 from flowpost.model.records import FORMAT, Batch, Message, Options, Target
 from flowpost.model.values import NULL
+from flowpost.model.views import PageRequest
 
 CHANNELS = ("a", "b")
 channels = st.sampled_from(CHANNELS)
@@ -226,7 +227,7 @@ class EngineFollowsTheModel(RuleBasedStateMachine):
     @invariant()
     def each_channel_holds_the_same_messages_in_the_same_order(self):
         for channel in CHANNELS:
-            ids = [message.id for message in inspection.page(self.engine.state, channel, 0).messages]
+            ids = [message.id for message in inspection.page(self.engine.state, channel, PageRequest()).messages]
             assert ids == [str(letter.number) for letter in self.model.queue(channel)]
 
     @invariant()

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from ...model.views import DeadLetter, Inspection
     from ...runtime.references import FlowReference
 
+_AT_ONCE = 100
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 
 
@@ -154,14 +155,21 @@ def watch(id: str, types: tuple[str, ...], since: datetime | None, for_scripts: 
 
 
 async def _each(done: str, action: Callable[[str], Awaitable[None]], ids: Sequence[str], for_scripts: bool) -> None:
-    """Stops at the first error, and says what was done before it."""
+    """In order, and in batches. It stops after a batch that has an error, and says all that was done."""
+    import asyncio
+
+    async def one(id: str) -> None:
+        await action(id)
+        finished.append(id)
+        if not for_scripts:
+            click.echo(plain(f"{done.capitalize()} {id}"))
+
     finished: list[str] = []
     try:
-        for id in ids:
-            await action(id)
-            finished.append(id)
-            if not for_scripts:
-                click.echo(plain(f"{done.capitalize()} {id}"))
+        for start in range(0, len(ids), _AT_ONCE):
+            for error in await asyncio.gather(*map(one, ids[start : start + _AT_ONCE]), return_exceptions=True):
+                if error:
+                    raise error
     finally:
         if for_scripts:
             _print_json({done: finished})

@@ -7,7 +7,7 @@ import sys
 import time
 import uuid
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -73,6 +73,21 @@ async def drive(name: str, count: int, size: int, bench: Bench) -> float:
     trial = Trial(bench, count, "x" * (size - 1) + "y")
     await CASES[name].run(trial)
     return trial.seconds
+
+
+async def stopped(flow: flowpost.FlowHandle[Any, Any]) -> None:
+    await flow.stop()
+    with suppress(flowpost.FlowStopped):
+        raise AssertionError(f"It completed with {await flow.result()!r}")
+
+
+@case("`start`, `stop` and `result`, 8 callers", 10, 10)
+async def lifetime(t: Trial) -> None:
+    async def live(_: int) -> None:
+        await stopped(await t.bench.flow(Sleeper, t.text))
+
+    with t.timed():
+        await t.each(live, 8)
 
 
 @case("`call` with a response, 64 callers", 1_000, 20)
@@ -165,6 +180,15 @@ async def delete(t: Trial) -> None:
     with t.timed():
         await flow.delete_message(Store.items, middle.id)
     assert (await flow.inspect()).channels["items"] == t.count - 1
+
+
+@case("`delete_message` of every message, 64 callers", 100, 10)
+async def delete_all(t: Trial) -> None:
+    flow = await t.store("items")
+    pending = await flow.pending_messages(Store.items)
+    with t.timed():
+        await t.each(lambda n: flow.delete_message(Store.items, pending[n].id), 64)
+    assert (await flow.inspect()).channels["items"] == 0
 
 
 @case("`dead_letters`", 100, 10)
@@ -268,6 +292,27 @@ async def messages_command(t: Trial) -> None:
 @case("`flowpost dead-letters`", 100, 10)
 async def dead_letters_command(t: Trial) -> None:
     assert "numbers" in t.command("dead-letters", (await t.store("numbers")).id)
+
+
+@case("`flowpost dead-letters --redrive-all`", 100, 10)
+async def redrive_command(t: Trial) -> None:
+    flow = await t.store("numbers")
+    assert t.command("dead-letters", flow.id, "--redrive-all").count("Redriven") == t.count
+
+
+@case("`flowpost dead-letters --discard-all`", 100, 10)
+async def discard_command(t: Trial) -> None:
+    flow = await t.store("numbers")
+    t.command("dead-letters", flow.id, "--discard-all")
+    assert (await flow.inspect()).dead_letter_count == 0
+
+
+@case("`flowpost watch --since`, of a closed flow", 300, 1)
+async def watch_command(t: Trial) -> None:
+    flow = await t.store()
+    await t.each(lambda _: flow.call(Store.notify, t.text), 64)
+    await stopped(flow)
+    assert t.command("watch", flow.id, "--since=1h").count("\n") == t.count
 
 
 @case("`flowpost inspect`, by map entries", 500, 1)

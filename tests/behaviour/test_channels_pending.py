@@ -152,3 +152,12 @@ async def test_a_client_is_told_that_a_message_is_gone(flow):
     with pytest.raises(MessageNotFound, match=ids[0]):
         await flow.delete_message(Queue.items, ids[0])
     assert await values(flow) == [1]
+
+
+async def test_deletions_that_travel_together_each_get_their_own_answer(flow):
+    ids = await fill(flow, 250)
+    wanted = [*ids[:130:-1], "gone", *ids[1:130], ids[1]]
+    outcomes = await asyncio.gather(*(flow.delete_message(Queue.items, id) for id in wanted), return_exceptions=True)
+    assert [index for index, error in enumerate(outcomes) if error] == [wanted.index("gone"), len(wanted) - 1]
+    assert {type(error) for error in outcomes if error} == {MessageNotFound}
+    assert await values(flow) == [0, 130]

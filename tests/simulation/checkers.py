@@ -50,7 +50,7 @@ def bookkeeping(world):
             continue
         s = flow.engine.state
         sends = [message for lane in s.outbox.values() for message in lane.messages]
-        resident = [message for name in s.queues for _, message in queues.resident(s, name)]
+        resident = [message for name in s.queues for message in queues.resident(s, name)]
         actual = {
             "outbox_count": len(sends),
             "outbox_bytes": _size(sends),

@@ -51,7 +51,7 @@ _SHRUNK = [
     ],
     [(carrying, "PAYLOAD_BYTES", 500), (carrying, "MIB", 2_000), (carrying, "LATE_BYTES", 400)],
     [(issuing, "_TASK_BYTES", 700), (asks, "_TASK_BYTES", 3_800)],
-    [(issuing, "_TASK_LOCALS", 2)],
+    [(issuing, "_TASK_LOCALS", 2), (intake, "_TASK_REMOVALS", 1)],
     [(intake, "_ADMIT_MESSAGES", 2), (dispatch, "_CALLS_BYTES", 300), (outbox, "_BATCH_BYTES", 600)],
     [(notifications, "_ANNOUNCE_BYTES", 400), (machine, "_FAREWELL_BYTES", 200)],
     [(machine, "_FLOOD_SIGNALS", 1)],

@@ -79,11 +79,13 @@ async def staged_sends(world):
     async def redrive():
         await repeat(world, world.pause, 6)
         found = await attempt(a.dead_letters())
-        for letter in [each for each in found if each.name == "Letter"] if succeeded(found) else ():
-            staged = world.evidence.letters[letter.value["number"]]
-            staged.redriven = True
-            with suppress(MessageNotFound):
-                await attempt(a.redrive(letter.id))
+        if succeeded(found):
+            await asyncio.gather(*(redrive_one(each) for each in found if each.name == "Letter"))
+
+    async def redrive_one(letter):
+        world.evidence.letters[letter.value["number"]].redriven = True
+        with suppress(MessageNotFound):
+            await attempt(a.redrive(letter.id))
 
     stops = [stop(world, desk) for desk in (a, b) if world.chance(0.3)]
     await together(world, poster(a), *[poster(b) for _ in range(random.randint(0, 1))], *stops, redrive())
