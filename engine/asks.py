@@ -28,12 +28,12 @@ def replies(s: State, leaving: bool) -> list[tuple[str, Reply]]:
     due: list[tuple[str, Reply]] = []
     # While a local job runs the task goes on, and more answers may join the same reply.
     resting = not local_running(s)
-    slow = s.serial in s.flights and bool(s.flights[s.serial].worker)
+    held_up = s.prepared or s.run.searching or (s.serial in s.flights and s.flights[s.serial].worker)
     for ticket, ask in list(s.run.asks.items()):
         if ask.lane:
             mark = s.marks[ask.lane]
             complete = mark.settled >= min(ask.seqs[-1], mark.queued) or mark.failed or mark.round != ask.round
-            begun = mark.settled >= ask.seqs[0] and (slow or s.prepared or s.answer_bytes > RESPONSE_BYTES)
+            begun = mark.settled >= ask.seqs[0] and (held_up or s.answer_bytes > RESPONSE_BYTES)
             crowded = len(s.run.asks) > _PARKED
             if not (leaving or s.ending or complete or (resting and (begun or crowded))):
                 continue

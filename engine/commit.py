@@ -27,7 +27,7 @@ def reported(s: State, flight: Flight, report: Report) -> None:
         s.run.rematch = True
     flight.results += report.results
     flight.seen += len(report.results)
-    flight.worker, flight.attached = report.worker, False
+    flight.worker, flight.attached, flight.withholding = report.worker, False, report.withholding
     if not report.worker:
         flight.end = "lost" if report.lost else "declined" if report.declined else "done"
     settle(s, flight)
@@ -50,7 +50,9 @@ def settle(s: State, flight: Flight) -> None:
             effects.decide(s, id, result.joined, commit=False)
             flight.refused += flight.void
     del flight.results[:settled]
-    if flight.void and flight.id != s.serial:  # its step runs again at once, so it mustn't linger
+    # Turns that are to run again must first be counted, and their immediate sends have arrived.
+    awaited = flight.withholding and (flight.execution or flight.heir)
+    if flight.void and flight.id != s.serial and not awaited:
         steps.interrupt(s, flight)
     if flight.end and not flight.results:
         _land(s, flight)

@@ -37,8 +37,9 @@ def start_steps(s: State) -> float | None:
     starting = _STARTING - sum(not flight.worker for flight in s.flights.values())
     # RPCs that have lost a conflict go first.
     taken = dict.fromkeys(_locked(s) + ([] if s.serial else s.call_tries.conflict))
+    heirs = {flight.heir for flight in s.flights.values()}
     wake: float | None = None
-    for execution in [each for each in s.steps.values() if each.phase == "ready"]:
+    for execution in [each for each in s.steps.values() if each.phase == "ready" and each.start.id not in heirs]:
         tries = execution.tries
         if tries.not_before > s.run.now:
             wake = min(tries.not_before, wake or tries.not_before)

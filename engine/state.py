@@ -86,6 +86,7 @@ class Flight(Record):
     followed: int = 0
     worker: str = ""
     attached: bool = False
+    withholding: bool = False
     seen: int = 0
     results: list[Result] = []  # received, and not settled yet
     end: Literal["", "done", "lost", "declined"] = ""

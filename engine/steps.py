@@ -166,7 +166,7 @@ def interrupt(s: State, flight: Flight) -> None:
     """Ends a void flight whose last turn goes on in a worker."""
     if flight.worker and not flight.end:
         issue(s, Nudge(job_id(s), flight.worker, flight.id, cancel=True))
-        flight.end, flight.refused = "done", flight.refused + 1
+        flight.end, flight.refused = "done", flight.refused + 1  # that turn may have finished
 
 
 def _live(s: State, branch: Branch) -> dict[int, int] | None:

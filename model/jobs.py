@@ -93,6 +93,7 @@ class Report(Record):
     outline: Outline | None = None
     lost: bool = False  # the worker died, so the turn after `results` may have begun
     declined: bool = False  # no turn began
+    withholding: bool = False  # more turns have finished, whose immediate sends are still on their way
 
 
 class Nudge(Record, tag=True):

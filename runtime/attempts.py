@@ -210,4 +210,4 @@ class Attempt:
             since = self.causes[0].at if self.causes else self.step.ready_at if self.step else 0
             queued = max(self.session.now() - seconds - since, 0) if since and self.outreach.attempt == 1 else None
             timing = Timing(address.type, self.handler.name, seconds, queued, otel.get_current())
-            self.session.measures.add(timing, status)
+            self.session.runner.measures.add(timing, status, len(self.session.results))

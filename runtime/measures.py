@@ -7,6 +7,7 @@ here, and those of a large job are recorded after it, while its report is on its
 from __future__ import annotations
 
 import asyncio
+import math
 import threading
 from collections import Counter, deque
 from typing import NamedTuple
@@ -32,34 +33,28 @@ class Timing(NamedTuple):
 
 
 class Measures:
-    """Those of one job's turns."""
+    """Those of one worker's turns."""
 
     def __init__(self) -> None:
-        self._prompt = _AT_ONCE
         self._later: deque[Timing] = deque()
 
-    def add(self, timing: Timing, status: str) -> None:
-        """From any thread."""
+    def add(self, timing: Timing, status: str, place: int) -> None:
+        """From any thread. `place` is the turn's in its job."""
         with _counting:
             _turns[timing.flow, timing.handler, status] += 1
-            self._prompt -= 1
-            if self._prompt < 0:
-                return self._later.append(timing)
-        return _record(timing)
+        if place < _AT_ONCE:
+            _record(timing)
+        else:
+            self._later.append(timing)
 
-    def finish(self) -> None:
-        with _counting:
-            self._prompt = _AT_ONCE  # a cancelled `def` may yet end
-        self._go_on()
-
-    def _go_on(self) -> None:
+    def catch_up(self, number: int = 0) -> None:
+        self.record(number)
         if self._later:
-            asyncio.get_running_loop().call_later(_PAUSE, self._record_some)
+            asyncio.get_running_loop().call_later(_PAUSE, self.catch_up, _AT_ONCE)
 
-    def _record_some(self) -> None:
-        for _ in range(min(len(self._later), _AT_ONCE)):
+    def record(self, most: float = math.inf) -> None:
+        for _ in range(int(min(len(self._later), most))):
             _record(self._later.popleft())
-        self._go_on()
 
 
 def _record(timing: Timing) -> None:

@@ -37,6 +37,7 @@ from ..model.jobs import (
 from ..model.policies import rules_for
 from . import admission, errands
 from .dependencies import Dependencies
+from .measures import Measures
 from .post import Post
 from .session import Journal, Session
 
@@ -76,6 +77,7 @@ class Runner:
         self.dependencies = dependencies
         self.name = name
         self.executor = executor or ThreadPoolExecutor(_THREADS, THREAD_NAME)
+        self.measures = Measures()
         self._leases: dict[str, _Lease] = {}
         self._serial: dict[str, Session] = {}
         self._drained_by = 0.0
@@ -116,7 +118,8 @@ class Runner:
             await asyncio.sleep(0.05)
 
     def abort(self) -> None:
-        """Cancels every turn, as a crash would."""
+        """Cancels every turn, as a crash would, and records what is left to measure."""
+        self.measures.record()
         for id in list(self._leases):
             self._release(id)
 

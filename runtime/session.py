@@ -18,7 +18,6 @@ from ..model.jobs import Report, Run, StepTurn
 from ..model.limits import KIB
 from . import routing, spans
 from .attempts import Attempt, logger
-from .measures import Measures
 from .outgoing import Outgoing
 
 if TYPE_CHECKING:
@@ -40,7 +39,6 @@ class Session:
         self.loop = asyncio.get_running_loop()
         self.tracing = spans.enabled()
         self.outgoing = Outgoing(self)
-        self.measures = Measures()
         self.results: list[Result] = []
         self.cancelled = False
         self.done = False
@@ -68,8 +66,10 @@ class Session:
         with self._lock:
             self._detached = True
             self.news.clear()
-            lost = self.done and self.cancelled
-            return Report(self.results[seen : self._reportable], "" if self.done else self.runner.name, lost=lost)
+            report = Report(self.results[seen : self._reportable], lost=self.done and self.cancelled)
+            if not self.done:
+                report.worker, report.withholding = self.runner.name, self._reportable < len(self.results)
+            return report
 
     def has_news(self, seen: int) -> bool:
         return self.done or self._reportable > seen
@@ -119,7 +119,7 @@ class Session:
         finally:
             self.done = True
             self.news.set()
-            self.measures.finish()
+            self.runner.measures.catch_up()
 
     async def _in_thread(self, attempt: Attempt) -> Attempt | Result | None:
         executor, timeout = self.runner.executor, attempt.handler.timeout

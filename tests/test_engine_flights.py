@@ -35,10 +35,10 @@ class Host:
     def send(self, **fields):
         self.engine.receive(Batch(FORMAT, [Message(f"sent {next(self._numbers)}", **fields)]))
 
-    def report(self, *results, worker=""):
-        """Answers the one Run that is out."""
-        [run] = [job for job in self.state.run.jobs.values() if isinstance(job, Run)]
-        self.engine.complete(run.id, Report(list(results), worker))
+    def report(self, *results, **fields):
+        """Answers the latest job that runs turns."""
+        *_, job = (job for job in self.state.run.jobs.values() if isinstance(job, Run | Attach))
+        self.engine.complete(job.id, Report(list(results), **fields))
         return self.task()
 
 
@@ -62,7 +62,8 @@ def test_a_step_that_lost_a_conflict_runs_again_without_waiting_for_the_turn_aft
     assert (run.step.start.id, run.attempt) == ("first", 2)
 
 
-def test_a_checkpoint_waits_for_the_turns_that_were_refused_because_a_message_was_deleted(host):
+@pytest.mark.parametrize("withheld", [False, True])
+def test_a_checkpoint_waits_for_the_turns_that_were_refused_because_a_message_was_deleted(host, withheld):
     for number in range(10):
         queues.push(host.state, "items", Message(str(number), "items"))
     steps.add(host.state, consumer(0))
@@ -70,7 +71,10 @@ def test_a_checkpoint_waits_for_the_turns_that_were_refused_because_a_message_wa
     host.send(kind="delete", name="items", about="1")
     host.send(kind="checkpoint")
     host.task()
-    host.report(*(Result(starts=[consumer(n)], then=1) for n in range(1, 7)), worker="w")
+    results = [Result(starts=[consumer(n)], then=1) for n in range(1, 7)]
+    if withheld:  # their immediate sends mustn't be overtaken either
+        assert [type(job) for job in host.report(results.pop(0), worker="w", withholding=True).jobs] == [Attach]
+    host.report(*results, worker="w")
     for number in range(2, 8):  # five were refused, and one more may have finished
         assert host.state.checkpoints
         host.report(Result(starts=[consumer(number)]))
