@@ -81,7 +81,7 @@ async def idle_call(bench: Bench) -> Figures:
 
 
 async def fan_out(bench: Bench) -> Figures:
-    count = bench.size(40)
+    count = bench.size(100)
     receivers = [await bench.workflow("InlineConsumer", count) for _ in range(bench.size(50))]
     await share(5, receivers, lambda each: each.execute_update("ready"))
     began = time.perf_counter()
