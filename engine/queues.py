@@ -17,6 +17,7 @@ from .state import Queue, Segment, State
 
 SEGMENT_BYTES = 512 * KIB
 _NAME_BYTES = 256 * KIB  # every turn is told each queue's size
+_OWN = (INBOX, CALLS, DEAD_LETTERS)
 
 
 class Place(NamedTuple):
@@ -52,9 +53,11 @@ def covers(pattern: str, name: str) -> bool:
 
 def overflow(s: State, names: list[str]) -> Failure | None:
     new = {name for name in names if name not in s.queues and "/" in name}
-    size = s.name_bytes + sum(map(weight, new))
-    if new and len(s.queues) + len(new) > CHANNEL_KEYS:
-        text = too_large("Non-empty ChannelMap keys", len(s.queues) + len(new), CHANNEL_KEYS, "keys")
+    own = [name for name in _OWN if name in s.queues]  # they come and go, and mustn't move the limits
+    number = len(s.queues) - len(own) + len(new)
+    size = s.name_bytes - sum(map(weight, own)) + sum(map(weight, new))
+    if new and number > CHANNEL_KEYS:
+        text = too_large("Non-empty ChannelMap keys", number, CHANNEL_KEYS, "keys")
     elif new and size > _NAME_BYTES:
         text = too_large("The names of non-empty ChannelMap keys", size, _NAME_BYTES)
     else:
@@ -215,5 +218,5 @@ def _resize(s: State, name: str, segment: Segment, number: int, size: int) -> No
     if not queue.count:
         del s.queues[name]
         s.name_bytes -= weight(name)
-    if name not in (INBOX, CALLS, DEAD_LETTERS):
+    if name not in _OWN:
         s.run.rematch = True

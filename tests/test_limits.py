@@ -279,8 +279,7 @@ async def test_a_flow_that_carries_a_very_large_state_still_takes_messages(tempo
 
 async def test_keys_with_messages_have_a_limit(box):
     await box.call(Box.spread, Many(count=limits.CHANNEL_KEYS - 1))
-    await box.publish(Box.keyed["last"], "")
-    await box.publish(Box.keyed["more"], "")
+    await asyncio.gather(*(box.publish(Box.keyed[key], "") for key in ("last", "more")))
     with refused(limits.CHANNEL_KEYS):
         await box.call(Box.spread, Many(count=1, first=limits.CHANNEL_KEYS))
     await box.call(Box.spread, Many(count=1))
