@@ -98,6 +98,7 @@ class FlowWorkflow:
             self._engine.receive(arrivals.read(name, wire.contents(inputs), id, update=False))
 
     async def _update(self, name: str, inputs: Sequence[RawValue]) -> RawValue:
+        await asyncio.sleep(0)  # in a run's first task, the SDK starts updates before the signals stored earlier
         epoch, update, data = self._touch(), workflow.current_update_info(), wire.contents(inputs)
         assert update is not None
         self._updates += 1

@@ -161,3 +161,13 @@ async def test_deletions_that_travel_together_each_get_their_own_answer(flow):
     assert [index for index, error in enumerate(outcomes) if error] == [wanted.index("gone"), len(wanted) - 1]
     assert {type(error) for error in outcomes if error} == {MessageNotFound}
     assert await values(flow) == [0, 130]
+
+
+async def test_an_update_sees_a_message_that_was_stored_before_the_flows_first_task(temporal):
+    flow = await temporal.start(Queue)
+    id = await flow.publish(Queue.items, 1)
+    deleting = asyncio.ensure_future(flow.delete_message(Queue.items, id))
+    await asyncio.wait([deleting], timeout=0.5)  # so that one task brings the start and both
+    await temporal.deploy(Queue)
+    await deleting
+    assert await values(flow) == []
